@@ -1,0 +1,22 @@
+// Making and passing on errors. A message gives the file, the place, the cause and the way out.
+#ifndef BF_BASE_STATUS_H
+#define BF_BASE_STATUS_H
+
+#include "blockfuse.h"
+
+#define BF_PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
+
+// Returns a failed status from the enclosing function.
+#define BF_TRY(call)               \
+  do {                             \
+    bf_status bf_tried = (call);   \
+    if (bf_tried) return bf_tried; \
+  } while (0)
+
+BF_MUST_USE __attribute__((returns_nonnull)) bf_status bf_fail(bf_code code, const char *format, ...) BF_PRINTF(2, 3);
+#define bf_bad_input(...) bf_fail(BF_CODE_BAD_INPUT, __VA_ARGS__)
+
+// Puts "<prefix>: " before the message and takes over `status`. Success passes through.
+BF_MUST_USE bf_status bf_status_prefix(bf_status status, const char *format, ...) BF_PRINTF(2, 3);
+
+#endif

@@ -1,0 +1,69 @@
+#include "base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+void bf_text_append(bf_text *text, const char *chars, size_t length) {
+  text->chars = bf_grow(text->chars, &text->capacity, text->length + length + 1, 1);
+  if (length) memcpy(text->chars + text->length, chars, length);
+  text->length += length;
+  text->chars[text->length] = '\0';
+}
+
+void bf_text_vprintf(bf_text *text, const char *format, va_list args) {
+  va_list again;
+  va_copy(again, args);
+  const int length = vsnprintf(NULL, 0, format, again);
+  va_end(again);
+  if (length < 0) return;
+  text->chars = bf_grow(text->chars, &text->capacity, text->length + (size_t)length + 1, 1);
+  vsnprintf(text->chars + text->length, (size_t)length + 1, format, args);
+  text->length += (size_t)length;
+}
+
+void bf_text_printf(bf_text *text, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  bf_text_vprintf(text, format, args);
+  va_end(args);
+}
+
+// The length of the well-formed, printable UTF-8 character at `at`, or 0.
+static size_t printable_length(const unsigned char *at) {
+  if (at[0] < 0x80) return at[0] >= 0x20 && at[0] != 0x7f;
+  if (at[0] < 0xc2 || at[0] > 0xf4) return 0;
+  const size_t length = at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
+  uint32_t code = at[0] & (0xffU >> (length + 1));
+  for (size_t i = 1; i < length; i++) {
+    if ((at[i] & 0xc0) != 0x80) return 0;
+    code = code << 6 | (at[i] & 0x3fU);
+  }
+  static const uint32_t lowest[] = {0, 0, 0xa0, 0x800, 0x10000};
+  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  const bool moves_text = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return code < lowest[length] || code > 0x10ffff || surrogate || moves_text ? 0 : length;
+}
+
+void bf_text_quote(bf_text *text, const char *name) {
+  bf_text_append(text, "\"", 1);
+  for (const char *at = name; *at;) {
+    const size_t length = printable_length((const unsigned char *)at);
+    if (*at == '"' || *at == '\\') bf_text_append(text, "\\", 1);
+    if (length) {
+      bf_text_append(text, at, length);
+    } else {
+      bf_text_printf(text, "\\x%02x", (unsigned char)*at);
+    }
+    at += length ? length : 1;
+  }
+  bf_text_append(text, "\"", 1);
+}
+
+const char *bf_text_string(const bf_text *text) { return text->chars ? text->chars : ""; }
+
+void bf_text_free(bf_text *text) {
+  free(text->chars);
+  *text = (bf_text){0};
+}

@@ -1,0 +1,24 @@
+// A string builder. A zeroed one is empty.
+#ifndef BF_BASE_TEXT_H
+#define BF_BASE_TEXT_H
+
+#include <stdarg.h>
+
+#include "base/status.h"
+
+typedef struct bf_text {
+  char *chars;
+  size_t length, capacity;
+} bf_text;
+
+void bf_text_append(bf_text *text, const char *chars, size_t length);
+void bf_text_printf(bf_text *text, const char *format, ...) BF_PRINTF(2, 3);
+void bf_text_vprintf(bf_text *text, const char *format, va_list args) BF_PRINTF(2, 0);
+// Appends a name from a model in double quotes. Quotes, backslashes, control characters and bytes that are not UTF-8
+// are escaped, so the result is one line that is safe on a terminal and in a // comment.
+void bf_text_quote(bf_text *text, const char *name);
+// The text so far, valid until the next change.
+const char *bf_text_string(const bf_text *text);
+void bf_text_free(bf_text *text);
+
+#endif

@@ -1,0 +1,91 @@
+// The graph IR. Every ONNX operator lowers to nodes of five kinds, each of which defines one tensor of a static shape.
+// Nodes are made in topological order, and the graph owns them.
+#ifndef BF_COMPILER_GRAPH_H
+#define BF_COMPILER_GRAPH_H
+
+#include "base/file.h"
+#include "compiler/expr.h"
+
+typedef enum bf_node_kind {
+  BF_NODE_INPUT,
+  BF_NODE_CONSTANT,  // `data`
+  BF_NODE_MAP,       // out[i] = body(i)
+  BF_NODE_REDUCE,    // out[i] = body(i, k) combined by `combine` over all k in `over`
+  BF_NODE_CONCAT,    // `pieces` side by side along `axis`
+} bf_node_kind;
+
+typedef struct bf_node {
+  bf_node_kind kind;
+  size_t id;  // its place in the graph's list
+  bf_dtype dtype;
+  bf_shape shape;
+  size_t origin;     // in the graph's origins
+  bool is_constant;  // depends on no input; bf_node_data gives its values
+  const void *data;  // row-major and maybe unaligned; NULL until a constant that has a body is evaluated
+  bf_expr body;      // of type bf_compute_type(dtype)
+  bf_expr_op combine;
+  bf_shape over;
+  int axis;
+  struct bf_node **pieces;
+  size_t piece_count;
+} bf_node;
+
+// An ONNX node that nodes came from, for messages and reports.
+typedef struct bf_origin {
+  const char *op, *name;
+} bf_origin;
+
+typedef struct bf_port {
+  const char *name;
+  bf_node *node;
+} bf_port;
+
+typedef struct bf_graph {
+  bf_pool pool;
+  bf_arena arena;  // nodes, names and constants' data
+  BF_VECTOR(bf_node *) nodes;
+  BF_VECTOR(bf_origin) origins;  // entry 0 stands for the graph itself
+  size_t origin;                 // given to new nodes
+  BF_VECTOR(bf_port) inputs, outputs;
+  BF_VECTOR(bf_bytes) files;  // mapped files that constants point into; unmapped with the graph
+  size_t source_node_count;   // nodes in the ONNX file's main graph
+  bf_table twins;             // makes equal nodes one node
+} bf_graph;
+
+void bf_graph_init(bf_graph *graph);
+void bf_graph_free(bf_graph *graph);
+
+// Makes a new origin the current one. The strings are copied.
+void bf_graph_begin(bf_graph *graph, const char *op, const char *name);
+// Names are copied. Any node may be an output, any number of times.
+bf_node *bf_graph_input(bf_graph *graph, const char *name, bf_dtype dtype, const bf_shape *shape);
+void bf_graph_output(bf_graph *graph, const char *name, bf_node *node);
+
+// Constructors. Shapes must pass bf_shape_count. They may return an equal node that exists already, and a node with no
+// elements is always an empty constant. A body must have the compute type of `dtype`.
+
+// `tensor->data` must outlive the graph.
+bf_node *bf_constant(bf_graph *graph, const bf_tensor *tensor);
+// `body` uses bf_output_axes(shape).
+bf_node *bf_map(bf_graph *graph, bf_dtype dtype, const bf_shape *shape, bf_expr body);
+// `body` uses bf_output_axes(shape) and bf_reduced_axes(over). `combine` is BF_ADD, BF_MUL, BF_MIN or BF_MAX.
+// A sum of load * load, in which no axis is split by division, is a contraction and may run on tensor cores.
+bf_node *bf_reduce(bf_graph *graph, bf_expr_op combine, bf_dtype dtype, const bf_shape *shape, const bf_shape *over,
+                   bf_expr body);
+// At least one piece. All have the same dtype, and the same shape but for `axis`.
+bf_node *bf_concat(bf_graph *graph, bf_node *const *pieces, size_t count, int axis);
+
+// node[index], and 0 where the index is out of bounds. A load sees through a view (a map that only moves data), and
+// through a concatenation when the index stays in one piece. So reshapes, slices and transposes cost nothing.
+bf_expr bf_load(bf_graph *graph, bf_node *node, const bf_index *index);
+// The same, and also 0 where `gate` is false. Nothing is read there.
+bf_expr bf_load_if(bf_graph *graph, bf_expr gate, bf_node *node, const bf_index *index);
+bf_expr bf_in_bounds(bf_graph *graph, const bf_shape *shape, const bf_index *index);
+
+// Calls `visit` for each node that `node` reads directly, maybe more than once.
+void bf_node_operands(const bf_node *node, void (*visit)(bf_node *operand, void *context), void *context);
+
+// Appends the text form of the nodes that the outputs depend on.
+void bf_graph_print(bf_text *text, const bf_graph *graph);
+
+#endif

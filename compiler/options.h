@@ -1,0 +1,45 @@
+// What the user asks of a compile. A zeroed struct asks for the defaults. Everything in it is borrowed.
+#ifndef BF_COMPILER_OPTIONS_H
+#define BF_COMPILER_OPTIONS_H
+
+#include "base/memory.h"
+#include "base/tensor.h"
+
+typedef enum bf_precision { BF_PRECISION_MODEL, BF_PRECISION_TF32, BF_PRECISION_FP16, BF_PRECISION_BF16 } bf_precision;
+typedef enum bf_level { BF_LEVEL_AUTO, BF_LEVEL_0, BF_LEVEL_1, BF_LEVEL_2 } bf_level;
+
+typedef struct bf_dim_option {
+  const char *name;
+  int64_t value;
+} bf_dim_option;
+
+typedef struct bf_shape_option {
+  const char *input;
+  bf_shape shape;
+} bf_shape_option;
+
+typedef struct bf_const_option {
+  const char *input;
+  bf_tensor value;
+  bool if_needed;  // stays an input unless a shape depends on it
+} bf_const_option;
+
+typedef struct bf_state_option {
+  const char *output, *input;
+} bf_state_option;
+
+typedef struct bf_options {
+  BF_VECTOR(bf_dim_option) dims;
+  BF_VECTOR(bf_shape_option) shapes;
+  BF_VECTOR(bf_const_option) consts;
+  BF_VECTOR(bf_state_option) states;
+  const char *position;  // the input that says which row of a growing state to write; NULL for "position_ids"
+  const char *target;    // NULL for h100
+  bf_precision precision;
+  bf_level level;
+  int veus, resource_capacity;  // 0 for the target's own
+  const char *emit_folder;
+  bool no_cache;
+} bf_options;
+
+#endif

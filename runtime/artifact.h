@@ -1,0 +1,78 @@
+// What a .bfm holds, as the compiler hands it to the writer and the reader hands it to the runtime.
+//
+// Every entry point has the form `kernel(struct { void *slot[N]; } buffers, uint32_t argument)`. The slots are those
+// of bf_slot, then the inputs, the outputs and the states in order. Each is aligned to 16 bytes or more.
+#ifndef BF_RUNTIME_ARTIFACT_H
+#define BF_RUNTIME_ARTIFACT_H
+
+#include "base/file.h"
+#include "base/tensor.h"
+
+typedef enum bf_slot {
+  BF_SLOT_CONTROL,  // a bf_device_error, then counters; zeroed when a session starts, and again after an error
+  BF_SLOT_ARENA,    // scratch; no run reads what another left there
+  BF_SLOT_WEIGHTS,
+  BF_SLOT_TASKS,
+  BF_SLOT_FIRST_PORT
+} bf_slot;
+
+enum { BF_DEVICE_OK, BF_DEVICE_INDEX_OUT_OF_RANGE, BF_DEVICE_WAIT_TIMED_OUT };
+
+// Kernels set this once, with atomics, and it stays until the host clears it.
+typedef struct bf_device_error {
+  uint32_t code;
+  uint32_t task;     // in the artifact's `task_notes`
+  uint32_t counter;  // the one that a wait timed out on
+  uint32_t unused;
+} bf_device_error;
+
+// An input, an output or a state. A state is zeroed when a session starts, and lives on the device.
+typedef struct bf_artifact_port {
+  const char *name;
+  bf_dtype dtype;
+  bf_shape shape;
+} bf_artifact_port;
+
+typedef struct bf_launch {
+  const char *entry;
+  uint32_t blocks, threads, shared_bytes, argument;
+  // Blocks wait for each other, so all must be resident. The kernel is right on any smaller grid, as long as a session
+  // keeps to one size: the runtime launches no more blocks than the device can hold.
+  bool cooperative;
+} bf_launch;
+
+// Bytes of a slot that an operator may touch: one tensor.
+typedef struct bf_tensor_note {
+  uint32_t slot;
+  bool written;
+  uint64_t offset, bytes;
+} bf_tensor_note;
+
+typedef struct bf_operator_note {
+  const char *name;  // its ONNX nodes
+  uint32_t first_tensor, tensor_count;
+} bf_operator_note;
+
+typedef struct bf_task_note {
+  uint32_t op, tile;
+} bf_task_note;
+
+typedef struct bf_artifact {
+  const char *target;  // such as "h100"
+  uint32_t sm;         // such as 90
+  uint32_t registers;  // for each thread, in the hungriest entry point
+  uint64_t control_bytes, arena_bytes;
+  const bf_artifact_port *inputs, *outputs, *states;
+  const bf_launch *launches;  // run in order; there may be none
+  // Notes are for messages and the emulator's checkers. The PTX marks where a task starts and ends with the comments
+  // `// bf.task <register>;` and `// bf.done;`. Between them a block touches only its operator's tensors, the task
+  // table and the control block.
+  const bf_task_note *task_notes;
+  const bf_operator_note *operator_notes;
+  const bf_tensor_note *tensor_notes;
+  size_t input_count, output_count, state_count, launch_count, task_count, operator_count, tensor_count;
+  bf_bytes cubin, ptx, tasks, weights;
+  bf_bytes report;  // JSON for tools; the runtime does not read it
+} bf_artifact;
+
+#endif
