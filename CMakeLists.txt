@@ -14,11 +14,74 @@ add_compile_options(-Wall -Wextra -Werror -ffp-contract=off)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/generated)
 
+option(BF_TESTS "Build the tests" ON)
+option(BF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+if(BF_SANITIZE)
+  add_compile_options(-g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_library(CJSON_LIBRARY cjson REQUIRED)
+
+# A folder may hold only headers.
+file(CONFIGURE OUTPUT generated/empty.c CONTENT "typedef int bf_empty;\n")
+set(empty_source ${PROJECT_BINARY_DIR}/generated/empty.c)
+
+function(bf_library name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LINKS" ${ARGN})
+  add_library(${name} STATIC ${arg_SOURCES} ${empty_source})
+  target_link_libraries(${name} PUBLIC ${arg_LINKS})
+endfunction()
+
 # bf_folder(NAME LIBRARIES...) makes the static library bf_NAME from the C files below NAME/.
 function(bf_folder name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${name}/*.c)
-  add_library(bf_${name} STATIC ${sources})
-  target_link_libraries(bf_${name} PUBLIC ${ARGN})
+  bf_library(bf_${name} SOURCES ${sources} LINKS ${ARGN})
 endfunction()
 
-bf_folder(base m)
+bf_folder(base m Threads::Threads ${CMAKE_DL_LIBS})
+bf_folder(compiler bf_base)
+bf_folder(kerneldb bf_compiler)
+bf_folder(passes bf_kerneldb)
+bf_folder(runtime bf_base)
+bf_folder(emulator bf_base)
+bf_folder(codegen bf_kerneldb bf_runtime ${CJSON_LIBRARY})
+bf_folder(api bf_passes bf_codegen)
+bf_folder(measure bf_api)
+target_compile_options(bf_emulator PRIVATE -O3)
+
+file(GLOB kernels CONFIGURE_DEPENDS kerneldb/kernels/*.cuh)
+file(CONFIGURE OUTPUT generated/kernel_list.txt CONTENT "${kernels}")  # changes when a kernel file is removed
+add_custom_command(
+  OUTPUT generated/kernel_sources.c
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/kerneldb/kernels -DOUTPUT=generated/kernel_sources.c -P
+          ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
+  DEPENDS ${kernels} cmake/embed_kernels.cmake ${PROJECT_BINARY_DIR}/generated/kernel_list.txt
+  VERBATIM)
+target_sources(bf_kerneldb PRIVATE ${PROJECT_BINARY_DIR}/generated/kernel_sources.c)
+
+# bf_shared(TARGET FILE LIBRARY) makes libFILE.so, which exports the BF_API functions of a static library.
+function(bf_shared target file library)
+  add_library(${target} SHARED $<TARGET_OBJECTS:${library}> $<TARGET_OBJECTS:bf_base>)
+  target_link_libraries(${target} PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file})
+endfunction()
+
+bf_shared(blockfuse_runtime blockfuse bf_runtime)
+bf_shared(blockfuse_emulator blockfuse_emulator bf_emulator)
+set_target_properties(blockfuse_runtime PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+add_dependencies(blockfuse_runtime blockfuse_emulator)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+if(cli_sources)
+  add_executable(blockfuse ${cli_sources})
+  target_link_libraries(blockfuse PRIVATE bf_measure)
+  target_compile_definitions(blockfuse PRIVATE BF_VERSION="${PROJECT_VERSION}")
+  add_dependencies(blockfuse blockfuse_emulator)
+endif()
+
+if(BF_TESTS)
+  include(cmake/tests.cmake)
+endif()

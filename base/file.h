@@ -12,10 +12,24 @@ typedef struct bf_bytes {
 // Maps a regular file read-only. The caller unmaps it. On failure *file is empty. Errors name the path.
 BF_MUST_USE bf_status bf_file_map(const char *path, bf_bytes *file);
 void bf_file_unmap(bf_bytes *file);
+// Whether both paths lead to one existing file.
+bool bf_file_same(const char *a, const char *b);
 
 // Writes `parts` one after another as `path`. After a failure or a kill, `path` is as it was.
 BF_MUST_USE bf_status bf_file_write(const char *path, const bf_bytes *parts, size_t part_count);
 // Makes the folder and its missing parents.
 BF_MUST_USE bf_status bf_folder_make(const char *path);
+
+// The two halves of bf_file_write, so that several files can all be on disk before any of them replaces an old one.
+// A zeroed draft holds nothing, and so does one that failed, was committed or was discarded.
+typedef struct bf_draft {
+  char *target, *temporary;
+  int descriptor;
+  bool in_place;
+} bf_draft;
+
+BF_MUST_USE bf_status bf_draft_write(const char *path, const bf_bytes *parts, size_t part_count, bf_draft *draft);
+BF_MUST_USE bf_status bf_draft_commit(bf_draft *draft);
+void bf_draft_discard(bf_draft *draft);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef BLOCKFUSE_H
 #define BLOCKFUSE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -45,6 +46,19 @@ typedef enum bf_dtype {
   BF_U64 = 13,
   BF_BF16 = 16
 } bf_dtype;
+
+typedef struct bf_emulator_options {
+  bool check;     // look for races, stray accesses and reads of memory that nothing wrote
+  uint64_t seed;  // picks the order in which blocks and warps run
+} bf_emulator_options;
+
+// What the emulator counts. A GPU counts nothing.
+typedef struct bf_counters {
+  uint64_t warp_instructions, mma_flops;
+  uint64_t global_read_bytes, global_write_bytes;
+  uint64_t global_sectors;  // 32 bytes each, per request
+  uint64_t shared_wavefronts, shared_wavefronts_ideal;
+} bf_counters;
 
 #ifdef __cplusplus
 }

@@ -60,6 +60,7 @@ typedef struct bf_task_note {
 typedef struct bf_artifact {
   const char *target;  // such as "h100"
   uint32_t sm;         // such as 90
+  uint32_t sm_count;   // of the target, which the emulator copies
   uint32_t registers;  // for each thread, in the hungriest entry point
   uint64_t control_bytes, arena_bytes;
   const bf_artifact_port *inputs, *outputs, *states;

@@ -1,0 +1,12 @@
+# Writes OUTPUT, the C file that defines kerneldb/sources.h, from the .cuh files in FOLDER. Run it with cmake -P.
+file(GLOB paths "${FOLDER}/*.cuh")
+list(LENGTH paths count)
+set(source "#include \"kerneldb/sources.h\"\n\nconst bf_kernel_source bf_kernel_sources[] = {\n")
+foreach(path IN LISTS paths)
+  get_filename_component(name "${path}" NAME)
+  file(READ "${path}" hex HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
+  string(APPEND source "    {\"${name}\", \"${escaped}\"},\n")
+endforeach()
+string(APPEND source "    {NULL, NULL}};\nconst size_t bf_kernel_source_count = ${count};\n")
+file(WRITE "${OUTPUT}" "${source}")

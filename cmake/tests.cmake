@@ -1,0 +1,21 @@
+# Each tests/<folder>/<name>_test.c is one cmocka program, build/tests/<folder>_<name>_test. The other C files under
+# tests/ are helpers that any of them may call, but for the mock driver and the fuzz targets.
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+enable_testing()
+
+file(GLOB test_sources CONFIGURE_DEPENDS tests/*/*_test.c)
+file(GLOB helper_sources CONFIGURE_DEPENDS tests/*/*.c)
+list(FILTER helper_sources EXCLUDE REGEX "_test\\.c$|/tests/(mock_cuda|fuzz)/[^/]*$")
+bf_library(bf_test_support SOURCES ${helper_sources} LINKS bf_measure bf_emulator ${CMOCKA_LIBRARY})
+target_compile_definitions(bf_test_support PUBLIC BF_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                  BF_BINARY_DIR="${PROJECT_BINARY_DIR}")
+
+foreach(source IN LISTS test_sources)
+  string(REGEX REPLACE ".*/([^/]+)/([^/]+)\\.c$" "\\1_\\2" name ${source})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE bf_test_support)
+  add_dependencies(${name} blockfuse_emulator)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT BLOCKFUSE_CACHE=${PROJECT_BINARY_DIR}/cache)
+endforeach()
