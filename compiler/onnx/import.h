@@ -1,0 +1,14 @@
+// From an ONNX file to the graph IR. Every message starts with the file's path.
+#ifndef BF_COMPILER_ONNX_IMPORT_H
+#define BF_COMPILER_ONNX_IMPORT_H
+
+#include "compiler/graph.h"
+#include "compiler/options.h"
+
+// Fills `graph`, which is fresh from bf_graph_init. The caller frees it, after a failure too.
+// It reads the dims, shapes and consts of `options`. The graph's inputs keep the file's order, without those that have
+// an initializer or became constants. The data of a const option must outlive the graph.
+// An input with an initializer stays an input only if a shape option or an `if_needed` const option names it.
+BF_MUST_USE bf_status bf_import(const char *path, const bf_options *options, bf_graph *graph);
+
+#endif
