@@ -42,6 +42,7 @@ endfunction()
 
 bf_folder(base m Threads::Threads ${CMAKE_DL_LIBS})
 bf_folder(compiler bf_base)
+include(cmake/operators.cmake)
 bf_folder(kerneldb bf_compiler)
 bf_folder(passes bf_kerneldb)
 bf_folder(runtime bf_base)
