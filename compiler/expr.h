@@ -107,6 +107,8 @@ bf_expr bf_const(bf_pool *pool, bf_dtype dtype, bf_scalar value);
 bf_expr bf_number(bf_pool *pool, bf_dtype dtype, double value);
 bf_expr bf_bool(bf_pool *pool, bool value);
 bool bf_is_number(bf_expr expr, double value);
+// True only if `consequence` holds wherever `condition` does. It may miss that.
+bool bf_implies(bf_expr condition, bf_expr consequence);
 
 bf_expr bf_unary(bf_pool *pool, bf_expr_op op, bf_expr a);
 bf_expr bf_binary(bf_pool *pool, bf_expr_op op, bf_expr a, bf_expr b);

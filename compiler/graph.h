@@ -85,6 +85,10 @@ bf_expr bf_in_bounds(bf_graph *graph, const bf_shape *shape, const bf_index *ind
 // Calls `visit` for each node that `node` reads directly, maybe more than once.
 void bf_node_operands(const bf_node *node, void (*visit)(bf_node *operand, void *context), void *context);
 
+// For each node id, whether an output depends on it. Unless `into_constants`, the search stops at constant nodes.
+// The caller frees the array.
+bool *bf_graph_live(const bf_graph *graph, bool into_constants);
+
 // Appends the text form of the nodes that the outputs depend on.
 void bf_graph_print(bf_text *text, const bf_graph *graph);
 

@@ -1,0 +1,44 @@
+// Substitution in expressions, and walks over them.
+#ifndef BF_COMPILER_REWRITE_H
+#define BF_COMPILER_REWRITE_H
+
+#include "compiler/graph.h"
+
+// Rebuilds expressions, which simplifies them anew. Fill in what is wanted and leave the rest zero.
+typedef struct bf_rewriter {
+  bf_graph *graph;
+  bf_expr vars[BF_SLOT_COUNT];  // what each variable becomes; NULL to stay
+  bf_expr gate;                 // loads and index checks happen only where this holds
+  // Makes each load, from its rewritten gate and index. The default is bf_load_unchecked.
+  bf_expr (*load)(struct bf_rewriter *self, bf_expr gate, bf_node *node, const bf_index *index);
+  void *context;
+  bf_table done;
+} bf_rewriter;
+
+bf_expr bf_rewrite(bf_rewriter *rewriter, bf_expr expr);
+// From now on `from` becomes `to`.
+void bf_rewriter_replace(bf_rewriter *rewriter, bf_expr from, bf_expr to);
+// Sets the variables in the slots from `first_slot` on.
+void bf_rewriter_bind(bf_rewriter *rewriter, int first_slot, const bf_index *index);
+void bf_rewriter_free(bf_rewriter *rewriter);
+
+bf_expr bf_substitute(bf_graph *graph, bf_expr expr, int slot, bf_expr value);
+
+// bf_load_if for an index that is known to be in bounds wherever `gate` holds.
+bf_expr bf_load_unchecked(bf_graph *graph, bf_expr gate, bf_node *node, const bf_index *index);
+bf_index bf_load_index(bf_expr load);
+// Whether the node only moves data.
+bool bf_is_view(const bf_node *node);
+
+// A BF_REDUCE of `body` over the variable `var`. The variable is renamed to a slot that depends on the body alone, so
+// equal reductions are one expression.
+bf_expr bf_reduction(bf_graph *graph, bf_expr_op combine, bf_expr var, bf_expr body);
+enum { BF_SLOT_BOUND = BF_SLOT_KERNEL + 16 };  // the first of those slots
+
+typedef BF_VECTOR(bf_expr) bf_exprs;
+// Appends each distinct expression in `roots` to `out` once, after its arguments.
+void bf_expr_list(const bf_expr *roots, size_t root_count, bf_exprs *out);
+// The same for those whose operation is `op`.
+void bf_expr_find(bf_expr root, bf_expr_op op, bf_exprs *out);
+
+#endif
