@@ -16,6 +16,7 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJEC
 
 option(BF_TESTS "Build the tests" ON)
 option(BF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(BF_CUDA_ROOT "" CACHE PATH "A CUDA folder, with lib/ or lib64/, in which to look for NVRTC first")
 if(BF_SANITIZE)
   add_compile_options(-g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
@@ -51,6 +52,7 @@ bf_folder(codegen bf_kerneldb bf_runtime ${CJSON_LIBRARY})
 bf_folder(api bf_passes bf_codegen)
 bf_folder(measure bf_api)
 target_compile_options(bf_emulator PRIVATE -O3)
+target_compile_definitions(bf_codegen PRIVATE BF_CUDA_ROOT="${BF_CUDA_ROOT}")
 
 file(GLOB kernels CONFIGURE_DEPENDS kerneldb/kernels/*.cuh)
 file(CONFIGURE OUTPUT generated/kernel_list.txt CONTENT "${kernels}")  # changes when a kernel file is removed

@@ -9,6 +9,8 @@ list(FILTER helper_sources EXCLUDE REGEX "_test\\.c$|/tests/(mock_cuda|fuzz)/[^/
 bf_library(bf_test_support SOURCES ${helper_sources} LINKS bf_measure bf_emulator ${CMOCKA_LIBRARY})
 target_compile_definitions(bf_test_support PUBLIC BF_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                   BF_BINARY_DIR="${PROJECT_BINARY_DIR}")
+# An RPATH finds the emulator's library; a RUNPATH would not under the sanitizers, which make the dlopen call.
+target_link_options(bf_test_support INTERFACE LINKER:--disable-new-dtags,-rpath,${PROJECT_BINARY_DIR})
 
 foreach(source IN LISTS test_sources)
   string(REGEX REPLACE ".*/([^/]+)/([^/]+)\\.c$" "\\1_\\2" name ${source})

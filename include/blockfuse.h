@@ -50,6 +50,7 @@ typedef enum bf_dtype {
 typedef struct bf_emulator_options {
   bool check;     // look for races, stray accesses and reads of memory that nothing wrote
   uint64_t seed;  // picks the order in which blocks and warps run
+  int sm_count;   // 0 for as many SMs as the model's target has
 } bf_emulator_options;
 
 // What the emulator counts. A GPU counts nothing.
@@ -59,6 +60,89 @@ typedef struct bf_counters {
   uint64_t global_sectors;  // 32 bytes each, per request
   uint64_t shared_wavefronts, shared_wavefronts_ideal;
 } bf_counters;
+
+// Devices. Any thread may use one. Each function leaves the thread's current CUDA context as it found it.
+// Every function that makes an object sets *out to NULL on failure, and every one that frees takes NULL.
+
+typedef struct bf_device bf_device;
+// A CUstream or cudaStream_t of the GPU's primary context. NULL is the default stream. The emulator ignores it.
+typedef struct CUstream_st *bf_stream;
+
+// Opens a GPU's primary context, which the CUDA runtime and PyTorch use too. With no driver or no such GPU, the code
+// is BF_CODE_UNAVAILABLE.
+BF_API BF_MUST_USE bf_status bf_device_open_gpu(int ordinal, bf_device **out);
+// Opens an emulated GPU, which runs a model's PTX on the CPU. `options` may be NULL. It needs libblockfuse_emulator.so.
+BF_API BF_MUST_USE bf_status bf_device_open_emulator(const bf_emulator_options *options, bf_device **out);
+// Free its models and its memory first.
+BF_API void bf_device_close(bf_device *device);
+// Such as "NVIDIA H100 PCIe", or "emulator". It lives as long as the device.
+BF_API const char *bf_device_name(const bf_device *device);
+
+// Device memory, for programs that have no CUDA allocator of their own. Copies block until they are done.
+BF_API BF_MUST_USE bf_status bf_device_alloc(bf_device *device, size_t bytes, void **out);
+BF_API void bf_device_free(bf_device *device, void *memory);
+BF_API BF_MUST_USE bf_status bf_device_write(bf_device *device, void *to, const void *from, size_t bytes);
+BF_API BF_MUST_USE bf_status bf_device_read(bf_device *device, void *to, const void *from, size_t bytes);
+
+// Models. A model never changes, so threads may share it.
+
+typedef struct bf_model bf_model;
+// A state is a tensor that each run reads and updates in place (`compile --state`).
+typedef enum bf_role { BF_ROLE_INPUT, BF_ROLE_OUTPUT, BF_ROLE_STATE } bf_role;
+
+// A dense, row-major tensor that a model takes or gives.
+typedef struct bf_port_info {
+  const char *name;
+  bf_dtype dtype;
+  int rank;
+  const int64_t *dims;
+  size_t bytes;
+} bf_port_info;
+
+// Loads the code and weights of a .bfm onto `device`, which must outlive the model. A .bfm is code: load only those
+// that you trust. If the GPU is of the wrong kind or too small, the code is BF_CODE_UNAVAILABLE.
+BF_API BF_MUST_USE bf_status bf_model_load(bf_device *device, const char *path, bf_model **out);
+// Free its sessions first.
+BF_API void bf_model_free(bf_model *model);
+BF_API size_t bf_model_port_count(const bf_model *model, bf_role role);
+// In the ONNX graph's order. NULL past the last. It lives as long as the model.
+BF_API const bf_port_info *bf_model_port(const bf_model *model, bf_role role, size_t index);
+// The index of the first port of that name. The error lists the names that there are.
+BF_API BF_MUST_USE bf_status bf_model_find(const bf_model *model, bf_role role, const char *name, size_t *index);
+// Kernel launches in one run.
+BF_API size_t bf_model_launch_count(const bf_model *model);
+
+// Sessions. A session holds the scratch memory and the states of one run at a time, for one thread at a time.
+
+typedef struct bf_session bf_session;
+typedef enum bf_memory { BF_MEMORY_HOST, BF_MEMORY_DEVICE } bf_memory;
+
+// States start as zeros. The model must outlive the session.
+BF_API BF_MUST_USE bf_status bf_session_create(const bf_model *model, bf_session **out);
+// Wait for its runs first.
+BF_API void bf_session_free(bf_session *session);
+
+// Each of these borrows a buffer of exactly the port's bytes for all later runs; NULL ends the loan. Every run copies a
+// host buffer in or out, and works in a device buffer directly. A device buffer is aligned to 16 bytes, and one that is
+// written overlaps no other. All inputs that have elements need a buffer. An output with none is dropped, and a state
+// with none stays on the device.
+BF_API BF_MUST_USE bf_status bf_session_bind_input(bf_session *session, size_t index, bf_memory memory,
+                                                   const void *data, size_t bytes);
+BF_API BF_MUST_USE bf_status bf_session_bind_output(bf_session *session, size_t index, bf_memory memory, void *data,
+                                                    size_t bytes);
+BF_API BF_MUST_USE bf_status bf_session_bind_state(bf_session *session, size_t index, bf_memory memory, void *data,
+                                                   size_t bytes);
+
+// Queues one run on `stream`. On device buffers it does not block, and the stream may be capturing a CUDA graph. More
+// runs may follow on the same stream with no wait between them.
+BF_API BF_MUST_USE bf_status bf_session_run(bf_session *session, bf_stream stream);
+// Blocks until `stream` is done, and reports the first device error since the last wait, such as an index out of range.
+// After such an error the outputs and states hold no useful values, but the session can run again.
+BF_API BF_MUST_USE bf_status bf_session_wait(bf_session *session, bf_stream stream);
+// Sets every state to zeros, in `stream`'s order. One in a host buffer is cleared at once, so wait for earlier runs.
+BF_API BF_MUST_USE bf_status bf_session_reset(bf_session *session, bf_stream stream);
+// The emulator's counts for the last run, or NULL on a GPU. They live until the next run.
+BF_API const bf_counters *bf_session_counters(const bf_session *session);
 
 #ifdef __cplusplus
 }

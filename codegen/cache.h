@@ -1,0 +1,16 @@
+// An on-disk cache of NVRTC's results, one file an entry. Any number of processes may share it. A damaged entry is a
+// miss, and a folder that cannot be written only makes compiles slower.
+#ifndef BF_CODEGEN_CACHE_H
+#define BF_CODEGEN_CACHE_H
+
+#include "base/hash.h"
+#include "codegen/nvrtc.h"
+
+// On a hit, fills *code, which the caller frees with bf_device_code_free.
+bool bf_cache_load(bf_digest key, bf_device_code *code);
+// Now and then this also trims the cache to 1 GiB.
+void bf_cache_store(bf_digest key, const bf_device_code *code);
+// Removes the entries that were used longest ago, until the rest take `bytes` at most.
+void bf_cache_trim(uint64_t bytes);
+
+#endif

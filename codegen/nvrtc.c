@@ -1,0 +1,180 @@
+#include "codegen/nvrtc.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "codegen/cache.h"
+
+enum { NVRTC_SUCCESS = 0, NVRTC_ERROR_INVALID_OPTION = 5, NVRTC_ERROR_COMPILATION = 6, MOST_LOG_BYTES = 4000 };
+typedef struct nvrtc_program *program;
+
+#define NVRTC_FUNCTIONS(X)                                                                                         \
+  X(nvrtcVersion, (int *major, int *minor))                                                                        \
+  X(nvrtcCreateProgram,                                                                                            \
+    (program * out, const char *source, const char *name, int count, const char **headers, const char **includes)) \
+  X(nvrtcCompileProgram, (program unit, int count, const char *const *options))                                    \
+  X(nvrtcDestroyProgram, (program * unit))                                                                         \
+  X(nvrtcGetProgramLogSize, (program unit, size_t * bytes))                                                        \
+  X(nvrtcGetProgramLog, (program unit, char *log))                                                                 \
+  X(nvrtcGetPTXSize, (program unit, size_t * bytes))                                                               \
+  X(nvrtcGetPTX, (program unit, char *ptx))                                                                        \
+  X(nvrtcGetCUBINSize, (program unit, size_t * bytes))                                                             \
+  X(nvrtcGetCUBIN, (program unit, char *cubin))
+
+static struct {
+#define FIELD(name, parameters) int(*name) parameters;  // NOLINT(bugprone-macro-parentheses)
+  NVRTC_FUNCTIONS(FIELD)
+  bool loaded;
+  int major, minor;
+  off_t file_bytes;  // tells patch releases apart, which nvrtcVersion does not
+  char refusal[512];
+} nvrtc;
+
+// NVRTC opens its builtins by name alone, which fails in a folder that the loader does not search.
+static void load_builtins(const char *library_path) {
+  const char *slash = strrchr(library_path, '/');
+  if (!slash) return;
+  bf_text path = {0};
+  bf_text_append(&path, library_path, (size_t)(slash - library_path));
+  bf_text_printf(&path, "/libnvrtc-builtins.so.%d.%d", nvrtc.major, nvrtc.minor);
+  dlopen(path.chars, RTLD_LAZY);
+  bf_text_free(&path);
+}
+
+static bool load_file(const char *path) {
+  void *library = dlopen(path, RTLD_LAZY);
+  bool whole = library != NULL;
+#define LOOK_UP(name, parameters) whole = whole && (*(void **)&nvrtc.name = dlsym(library, #name));
+  NVRTC_FUNCTIONS(LOOK_UP)
+  if (!whole) {
+    if (!*nvrtc.refusal) snprintf(nvrtc.refusal, sizeof nvrtc.refusal, "%s", dlerror());
+    return false;
+  }
+  nvrtc.nvrtcVersion(&nvrtc.major, &nvrtc.minor);
+  Dl_info where;
+  struct stat info;
+  if (dladdr(*(void **)&nvrtc.nvrtcVersion, &where) && stat(where.dli_fname, &info) == 0) {
+    nvrtc.file_bytes = info.st_size;
+    load_builtins(where.dli_fname);
+  }
+  return true;
+}
+
+static bool load_from(const char *root, const char *folder) {
+  bool loaded = false;
+  for (int major = 13; major >= 12 && !loaded; major--) {
+    bf_text path = {0};
+    bf_text_printf(&path, "%s%slibnvrtc.so.%d", root, folder, major);
+    loaded = load_file(path.chars);
+    bf_text_free(&path);
+  }
+  return loaded;
+}
+
+static bool load_from_toolkit(const char *root) {
+  return root && *root && (load_from(root, "/lib64/") || load_from(root, "/lib/"));
+}
+
+static void load_nvrtc(void) {
+  const char *chosen = getenv("BLOCKFUSE_NVRTC");
+  if (chosen && *chosen) {
+    nvrtc.loaded = load_file(chosen);
+    return;
+  }
+  nvrtc.loaded = load_from_toolkit(BF_CUDA_ROOT) || load_from("", "") || load_from_toolkit(getenv("CUDA_HOME")) ||
+                 load_from_toolkit(getenv("CUDA_PATH")) || load_from_toolkit("/usr/local/cuda");
+}
+
+// A zero byte follows the result.
+static bf_bytes fetch(program unit, int (*get_size)(program, size_t *), int (*get)(program, char *)) {
+  size_t size = 0;
+  if (get_size(unit, &size) != NVRTC_SUCCESS) size = 0;
+  char *data = bf_alloc(size + 1, 1);
+  return (bf_bytes){data, size && get(unit, data) == NVRTC_SUCCESS ? size : 0};
+}
+
+// The largest N of all "N<label>" in the log.
+static uint32_t largest_figure(const char *log, const char *label) {
+  int64_t largest = 0;
+  for (const char *at = strstr(log, label); at; at = strstr(at + 1, label)) {
+    const char *start = at;
+    while (start > log && start[-1] >= '0' && start[-1] <= '9') start--;
+    if (start < at) largest = bf_max(largest, strtol(start, NULL, 10));
+  }
+  return (uint32_t)largest;
+}
+
+static bf_status refusal(int result, int sm, const char *log) {
+  if (result == NVRTC_ERROR_INVALID_OPTION)
+    return bf_fail(BF_CODE_UNAVAILABLE,
+                   "NVRTC %d.%d cannot compile for sm_%d. Choose another --target, or install a CUDA that has it.\n%s",
+                   nvrtc.major, nvrtc.minor, sm, log);
+  if (result != NVRTC_ERROR_COMPILATION)
+    return bf_fail(BF_CODE_UNAVAILABLE, "NVRTC failed with error %d. Check that its installation is whole.\n%s", result,
+                   log);
+  return bf_fail(BF_CODE_FAILED,
+                 "NVRTC refused the generated code. This is a bug in Blockfuse; --emit DIR keeps the source.\n%.*s",
+                 MOST_LOG_BYTES, log);
+}
+
+static bf_status compile(const char *source, int sm, const char *const *options, int count, bf_device_code *out) {
+  program unit = NULL;
+  int result = nvrtc.nvrtcCreateProgram(&unit, source, "model.cu", 0, NULL, NULL);
+  if (result != NVRTC_SUCCESS) return refusal(result, sm, "");
+  result = nvrtc.nvrtcCompileProgram(unit, count, options);
+  const char *log = fetch(unit, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).data;
+  if (result == NVRTC_SUCCESS) {
+    out->ptx = fetch(unit, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
+    out->ptx.size = strlen(out->ptx.data);
+    out->cubin = fetch(unit, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN);
+    out->registers = largest_figure(log, " registers");
+    out->spill_bytes = largest_figure(log, " bytes spill stores");
+    out->stack_bytes = largest_figure(log, " bytes stack frame");
+  }
+  bf_status status = result == NVRTC_SUCCESS ? BF_OK : refusal(result, sm, log);
+  free((void *)log);
+  nvrtc.nvrtcDestroyProgram(&unit);
+  return status;
+}
+
+static bf_digest cache_key(const char *source, const char *const *options, int count) {
+  bf_text recipe = {0};
+  bf_text_printf(&recipe, "%d.%d %lld", nvrtc.major, nvrtc.minor, (long long)nvrtc.file_bytes);
+  for (int i = 0; i < count; i++) bf_text_printf(&recipe, " %s", options[i]);
+  const bf_bytes parts[] = {{recipe.chars, recipe.length + 1}, {source, strlen(source)}};
+  const bf_digest key = bf_hash(parts, BF_COUNT(parts));
+  bf_text_free(&recipe);
+  return key;
+}
+
+bf_status bf_device_compile(const char *source, int sm, bool use_cache, bf_device_code *out) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  *out = (bf_device_code){0};
+  pthread_once(&once, load_nvrtc);
+  if (!nvrtc.loaded)
+    return bf_fail(BF_CODE_UNAVAILABLE,
+                   "cannot load NVRTC, CUDA's compiler library (%s).\n"
+                   "Install CUDA 13, or run scripts/build, or set BLOCKFUSE_NVRTC to the path of libnvrtc.so.",
+                   nvrtc.refusal);
+  char arch[32];
+  snprintf(arch, sizeof arch, "-arch=sm_%d%s", sm, sm == 90 ? "a" : "");
+  // From 12.9 NVRTC has a cache of its own, whose hits may come without the figures from ptxas.
+  const char *const options[] = {arch, "-std=c++17", "--ptxas-options=-v", "--no-cache"};
+  const int count = (int)BF_COUNT(options) - (nvrtc.major * 100 + nvrtc.minor < 1209);
+  const bf_digest key = cache_key(source, options, count);
+  if (use_cache && bf_cache_load(key, out)) return BF_OK;
+  BF_TRY(compile(source, sm, options, count, out));
+  if (use_cache) bf_cache_store(key, out);
+  return BF_OK;
+}
+
+void bf_device_code_free(bf_device_code *code) {
+  free((void *)code->ptx.data);
+  free((void *)code->cubin.data);
+  *code = (bf_device_code){0};
+}

@@ -1,0 +1,48 @@
+// Queues a run's kernels: one by one, or as a CUDA graph.
+#include "runtime/model.h"
+
+static bf_status launch_each(const bf_session *session, bf_cu_stream stream) {
+  const bf_model *model = session->model;
+  for (size_t i = 0; i < model->bfm.artifact.launch_count; i++) {
+    const bf_launch *launch = &model->bfm.artifact.launches[i];
+    const bf_loaded_launch *loaded = &model->launches[i];
+    void *parameters[] = {session->slots, (void *)&launch->argument};
+    BF_TRY(launch->cooperative ? BF_DRIVER(model->device, cuLaunchCooperativeKernel, loaded->function, loaded->blocks,
+                                           1, 1, launch->threads, 1, 1, launch->shared_bytes, stream, parameters)
+                               : BF_DRIVER(model->device, cuLaunchKernel, loaded->function, loaded->blocks, 1, 1,
+                                           launch->threads, 1, 1, launch->shared_bytes, stream, parameters, NULL));
+  }
+  return BF_OK;
+}
+
+// On the session's own stream, because the caller's may be the default stream, which cannot capture.
+static bf_status capture(bf_session *session) {
+  const bf_device *device = session->model->device;
+  BF_TRY(BF_DRIVER(device, cuStreamBeginCapture, session->own_stream, BF_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  bf_status status = launch_each(session, session->own_stream);
+  bf_cu_graph graph = NULL;
+  const bf_cu_result ended = device->driver.cuStreamEndCapture(session->own_stream, &graph);
+  if (!status) status = bf_device_check(device, ended, "cuStreamEndCapture");
+  if (!status) status = BF_DRIVER(device, cuGraphInstantiateWithFlags, &session->graph, graph, 0);
+  if (status) session->graph = NULL;
+  if (graph) device->driver.cuGraphDestroy(graph);
+  return status;
+}
+
+bf_status bf_session_launch(bf_session *session, bf_cu_stream stream) {
+  const bf_device *device = session->model->device;
+  if (device->emulated || session->model->bfm.artifact.launch_count < 2) return launch_each(session, stream);
+  int capturing = 0;
+  BF_TRY(BF_DRIVER(device, cuStreamIsCapturing, stream, &capturing));
+  if (capturing != BF_CU_STREAM_CAPTURE_STATUS_NONE) return launch_each(session, stream);
+  // A graph holds the buffers' addresses, and costs more to make than a run. So it is made once they stand still.
+  if (session->moved) {
+    if (session->graph) device->driver.cuGraphExecDestroy(session->graph);
+    session->graph = NULL;
+    session->moved = false;
+  } else if (!session->graph && !session->graph_refused) {
+    bf_status_free(capture(session));  // a fault in a launch shows again below
+    session->graph_refused = !session->graph;
+  }
+  return session->graph ? BF_DRIVER(device, cuGraphLaunch, session->graph, stream) : launch_each(session, stream);
+}

@@ -1,0 +1,153 @@
+// One walk over the artifact both writes and reads, so the two cannot disagree.
+#include "runtime/manifest.h"
+
+#include <string.h>
+
+static const uint64_t most_slot_bytes = (uint64_t)1 << 44;
+
+// A writer has `out`, and stores to no field. A reader that has met a `fault` reads zeros.
+typedef struct codec {
+  bf_text *out;
+  const char *at;
+  size_t left;
+  bf_arena *arena;
+  const char *fault;
+} codec;
+
+static void require(codec *c, bool holds, const char *fault) {
+  if (!holds && !c->fault && !c->out) c->fault = fault;
+}
+
+static void code_bytes(codec *c, const void *field, size_t size) {
+  if (c->out) {
+    bf_text_append(c->out, field, size);
+    return;
+  }
+  require(c, size <= c->left, "its manifest ends early");
+  if (c->fault) return;
+  memcpy((void *)field, c->at, size);
+  c->at += size;
+  c->left -= size;
+}
+
+static void code_u32(codec *c, const uint32_t *field) { code_bytes(c, field, sizeof *field); }
+static void code_u64(codec *c, const uint64_t *field) { code_bytes(c, field, sizeof *field); }
+
+// For a field that is not a uint32_t. Returns the value that was written or read.
+static uint32_t code_number(codec *c, size_t value) {
+  uint32_t stored = c->out ? (uint32_t)value : 0;
+  code_u32(c, &stored);
+  return stored;
+}
+
+static void code_flag(codec *c, const bool *field) {
+  const uint32_t value = code_number(c, *field);
+  if (!c->out) *(bool *)field = value != 0;
+}
+
+// A count of things that take `least` bytes or more each, so that a small file cannot ask for much memory.
+static size_t code_count(codec *c, size_t count, size_t least) {
+  count = code_number(c, count);
+  require(c, count <= c->left / least, "its manifest ends early");
+  return c->fault ? 0 : count;
+}
+
+static void code_string(codec *c, const char *const *field) {
+  const size_t length = code_count(c, *field ? strlen(*field) : 0, 1);
+  if (!c->out) *(const char **)field = bf_arena_alloc(c->arena, length + 1, 1);
+  code_bytes(c, *field, length);
+}
+
+#define CODE_LIST(c, items, count, code_item)                                      \
+  do {                                                                             \
+    (count) = code_count(c, count, 2 * sizeof(uint32_t));                          \
+    if (!(c)->out) (items) = bf_arena_alloc((c)->arena, count, sizeof *(items));   \
+    for (size_t i = 0; i < (count) && !(c)->fault; i++) code_item(c, &(items)[i]); \
+  } while (0)
+
+static void code_port(codec *c, const bf_artifact_port *port) {
+  code_string(c, &port->name);
+  const uint32_t dtype = code_number(c, port->dtype), rank = code_number(c, (size_t)port->shape.rank);
+  require(c, dtype <= BF_BF16 && bf_dtype_size((bf_dtype)dtype), "a tensor has an unknown type");
+  require(c, rank <= BF_MAX_RANK, "a tensor has too many dimensions");
+  if (c->fault) return;
+  if (!c->out) {
+    ((bf_artifact_port *)port)->dtype = (bf_dtype)dtype;
+    ((bf_artifact_port *)port)->shape.rank = (int)rank;
+  }
+  code_bytes(c, port->shape.dims, rank * sizeof port->shape.dims[0]);
+  require(c, bf_shape_count(&port->shape) >= 0, "a tensor has an impossible shape");
+}
+
+static void code_launch(codec *c, const bf_launch *launch) {
+  code_string(c, &launch->entry);
+  code_u32(c, &launch->blocks);
+  code_u32(c, &launch->threads);
+  code_u32(c, &launch->shared_bytes);
+  code_u32(c, &launch->argument);
+  code_flag(c, &launch->cooperative);
+  require(c,
+          launch->blocks >= 1 && launch->blocks <= INT32_MAX && launch->threads >= 1 && launch->threads <= 1024 &&
+              launch->shared_bytes <= INT32_MAX,
+          "a launch has an impossible size");
+}
+
+static void code_task(codec *c, const bf_task_note *task) {
+  code_u32(c, &task->op);
+  code_u32(c, &task->tile);
+}
+
+static void code_operator(codec *c, const bf_operator_note *op) {
+  code_string(c, &op->name);
+  code_u32(c, &op->first_tensor);
+  code_u32(c, &op->tensor_count);
+}
+
+static void code_tensor(codec *c, const bf_tensor_note *tensor) {
+  code_u32(c, &tensor->slot);
+  code_flag(c, &tensor->written);
+  code_u64(c, &tensor->offset);
+  code_u64(c, &tensor->bytes);
+  require(c, tensor->offset <= most_slot_bytes && tensor->bytes <= most_slot_bytes, "a tensor has an impossible size");
+}
+
+static void code_artifact(codec *c, bf_artifact *a) {
+  code_string(c, &a->target);
+  code_u32(c, &a->sm);
+  code_u32(c, &a->sm_count);
+  code_u32(c, &a->registers);
+  code_u64(c, &a->control_bytes);
+  code_u64(c, &a->arena_bytes);
+  require(c, a->sm < 1000 && a->sm_count <= 65536, "its target is impossible");
+  require(c, a->control_bytes <= most_slot_bytes && a->arena_bytes <= most_slot_bytes, "it needs impossible memory");
+  CODE_LIST(c, a->inputs, a->input_count, code_port);
+  CODE_LIST(c, a->outputs, a->output_count, code_port);
+  CODE_LIST(c, a->states, a->state_count, code_port);
+  CODE_LIST(c, a->launches, a->launch_count, code_launch);
+  CODE_LIST(c, a->task_notes, a->task_count, code_task);
+  CODE_LIST(c, a->operator_notes, a->operator_count, code_operator);
+  CODE_LIST(c, a->tensor_notes, a->tensor_count, code_tensor);
+}
+
+static const char *check_notes(const bf_artifact *a) {
+  const size_t slot_count = BF_SLOT_FIRST_PORT + a->input_count + a->output_count + a->state_count;
+  for (size_t i = 0; i < a->task_count; i++)
+    if (a->task_notes[i].op >= a->operator_count) return "a task names an operator that is not there";
+  for (size_t i = 0; i < a->operator_count; i++)
+    if ((uint64_t)a->operator_notes[i].first_tensor + a->operator_notes[i].tensor_count > a->tensor_count)
+      return "an operator names a tensor that is not there";
+  for (size_t i = 0; i < a->tensor_count; i++)
+    if (a->tensor_notes[i].slot >= slot_count) return "a tensor lies in a buffer that is not there";
+  return NULL;
+}
+
+void bf_manifest_write(const bf_artifact *artifact, bf_text *out) {
+  bf_artifact copy = *artifact;
+  code_artifact(&(codec){.out = out}, &copy);
+}
+
+const char *bf_manifest_read(bf_bytes manifest, bf_arena *arena, bf_artifact *artifact) {
+  codec c = {.at = manifest.data, .left = manifest.size, .arena = arena};
+  code_artifact(&c, artifact);
+  return c.fault ? c.fault : check_notes(artifact);
+}

@@ -1,0 +1,53 @@
+// The inside of a model and of a session.
+#ifndef BF_RUNTIME_MODEL_H
+#define BF_RUNTIME_MODEL_H
+
+#include "runtime/bfm.h"
+#include "runtime/device.h"
+
+enum { BF_ROLE_COUNT = BF_ROLE_STATE + 1 };
+
+typedef struct bf_loaded_launch {
+  bf_cu_function function;
+  unsigned blocks;  // no more than the device holds at once, if the launch is cooperative
+} bf_loaded_launch;
+
+struct bf_model {
+  bf_device *device;
+  bf_bfm bfm;
+  bf_cu_module module;
+  bf_cu_address weights, tasks;
+  bf_loaded_launch *launches;
+  bf_port_info *ports;                   // in the order of their slots
+  size_t first_port[BF_ROLE_COUNT + 1];  // of each role, and then the count of all
+};
+
+// "input", "output" or "state".
+const char *bf_role_name(bf_role role);
+bf_role bf_model_role(const bf_model *model, size_t port);
+// Puts `input "name": ` before the message and takes over `status`.
+BF_MUST_USE bf_status bf_model_blame(const bf_model *model, size_t port, bf_status status);
+
+typedef struct bf_binding {
+  bf_cu_address own;  // the session's buffer, in use unless the caller lent a device buffer
+  void *host;
+} bf_binding;
+
+struct bf_session {
+  const bf_model *model;
+  bf_cu_address *slots;  // the first parameter of every kernel
+  bf_binding *bindings;  // one a port
+  bool rebound;          // since the last run
+  bool moved;            // a slot changed, so `graph` is stale
+  bf_cu_stream own_stream;
+  bf_cu_graph_exec graph;  // all launches, on the slots as they are; may be NULL
+  bool graph_refused;
+  bf_counters counters;
+};
+
+// Whether the buffers allow a run. It costs nothing unless one was bound since the last call.
+BF_MUST_USE bf_status bf_session_check_bindings(bf_session *session);
+// For an entered device. Queues the model's launches, as a CUDA graph where that is faster.
+BF_MUST_USE bf_status bf_session_launch(bf_session *session, bf_cu_stream stream);
+
+#endif
