@@ -15,3 +15,9 @@ find_python() {
     echo python3
   fi
 }
+
+# Installs the given groups of requirements and builds, unless $BLOCKFUSE names a build to use.
+prepare() {
+  "$root/scripts/setup" "$@"
+  [ -n "${BLOCKFUSE:-}" ] || "$root/scripts/build" >&2
+}

@@ -25,7 +25,7 @@ class Builder:
         self.inputs: dict[str, Array] = {}
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self._declared: list[onnx.ValueInfoProto] = []
+        self._dims: dict[str, Sequence[int | str]] = {}
 
     def random(self, shape: Sequence[int], dtype: DTypeLike = np.float32, scale: float = 1.0) -> Array:
         kind = np.dtype(dtype).kind
@@ -42,8 +42,7 @@ class Builder:
         """An input with the given data. `dims` declares another shape than the data's, such as a symbolic one."""
         name = name or f"x{len(self.inputs)}"
         self.inputs[name] = value
-        element = helper.np_dtype_to_tensor_dtype(value.dtype)
-        self._declared.append(helper.make_tensor_value_info(name, element, value.shape if dims is None else dims))
+        self._dims[name] = value.shape if dims is None else dims
         return name
 
     def weight(self, shape: Sequence[int], dtype: DTypeLike = np.float32, scale: float = 1.0) -> str:
@@ -71,8 +70,13 @@ class Builder:
 
     def model(self, *outputs: str) -> onnx.ModelProto:
         """The model so far. ONNX's shape inference declares the outputs' types."""
-        results = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "model", self._declared, results, self.constants)
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), self._dims[name])
+            for name, value in self.inputs.items()
+        ]
+        declared = {value.name: value for value in inputs}
+        results = [declared.get(name, helper.make_empty_tensor_value_info(name)) for name in outputs]
+        graph = helper.make_graph(self.nodes, "model", inputs, results, self.constants)
         opsets = [helper.make_opsetid("", self.opset)]
         opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})]
         version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 4)

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,15 +53,17 @@ def flags(**options: Any) -> list[str]:
     return words
 
 
-def cli(*words: Any, timeout: float = 600, **process: Any) -> subprocess.CompletedProcess[str]:
-    """Run blockfuse, whatever its exit code. `process` goes to subprocess.run."""
-    command = [str(word) for word in (executable(), *words)]
+def cli(
+    *words: Any, timeout: float = 600, under: Sequence[Any] = (), **process: Any
+) -> subprocess.CompletedProcess[str]:
+    """Run blockfuse, whatever its exit code. `under` is a command that starts it; `process` goes to subprocess.run."""
+    command = [str(word) for word in (*under, executable(), *words)]
     return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout, **process)
 
 
-def call(subcommand: str, *words: Any, timeout: float = 600, **options: Any) -> Report:
+def call(subcommand: str, *words: Any, timeout: float = 600, under: Sequence[Any] = (), **options: Any) -> Report:
     """Run a subcommand with --json and return its report, or raise CommandError."""
-    done = cli(subcommand, *words, *flags(**options), "--json", timeout=timeout)
+    done = cli(subcommand, *words, *flags(**options), "--json", timeout=timeout, under=under)
     if done.returncode != 0:
         raise CommandError(subcommand, done.returncode, done.stderr)
     return dict(json.loads(done.stdout))

@@ -1,0 +1,1 @@
+"""The models of the examples and benchmarks. Only `small_transformer` works without PyTorch."""

@@ -1,0 +1,87 @@
+"""The models by name, and their exports, which are kept as cases under build/models/.
+
+PyTorch is imported only when a model has to be made.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.accuracy import reference
+from harness.case import MODEL, Case, load_case, save_data
+from harness.command import ROOT, Inputs
+
+if TYPE_CHECKING:
+    from models.workload import Workload
+
+FOLDER = ROOT / "build" / "models"
+RAMMER = ("resnext", "nasnet", "alexnet", "deepspeech2", "lstm", "seq2seq")
+PRETRAINED = ("minilm", "resnet18", "bert", "vit", "resnet50", "whisper")
+RANDOM = ("minilm", "resnet18", "bert", "resnet50", *RAMMER)
+
+
+def workload(name: str, weights: str) -> "Workload":
+    """`weights` is "pretrained", "random" (at full size) or "tiny" (random, at a size for tests)."""
+    import torch
+
+    from models import published, rammer_cnn, rammer_rnn
+
+    torch.manual_seed(0)
+    if weights == "pretrained":
+        loaders: dict[str, Callable[[], Workload]] = {
+            "resnet18": lambda: published.resnet("resnet18"),
+            "resnet50": lambda: published.resnet("resnet50"),
+            "bert": published.bert,
+            "vit": published.vit,
+            "whisper": published.whisper_encoder,
+        }
+        return loaders[name]()
+    makers: dict[str, Callable[[bool], Workload]] = {
+        "minilm": published.random_minilm,
+        "bert": published.random_bert,
+        "resnet18": lambda tiny: published.random_resnet("resnet18", tiny),
+        "resnet50": lambda tiny: published.random_resnet("resnet50", tiny),
+        "resnext": rammer_cnn.resnext,
+        "nasnet": rammer_cnn.nasnet,
+        "alexnet": rammer_cnn.alexnet,
+        "deepspeech2": rammer_rnn.deepspeech2,
+        "lstm": rammer_rnn.lstm,
+        "seq2seq": rammer_rnn.seq2seq,
+    }
+    return makers[name](weights == "tiny")
+
+
+def write_model(name: str, weights: str, path: Path) -> Inputs:
+    if (name, weights) == ("minilm", "pretrained"):
+        from models import minilm
+
+        shutil.copyfile(minilm.onnx_file(), path)
+        return minilm.tokenize("One kernel runs the whole model, so the GPU never waits for the next launch.")
+    made = workload(name, weights)
+    made.export(path)
+    return made.arrays()
+
+
+def keep(target: Path, fill: Callable[[Path], None]) -> Path:
+    """Make the folder `target` with `fill`, unless it exists. It appears whole or not at all."""
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            draft = Path(scratch, "draft")
+            draft.mkdir()
+            fill(draft)
+            draft.rename(target)
+    return target
+
+
+def case(name: str, weights: str | None = None, folder: Path = FOLDER) -> Case:
+    """The exported model, with ONNX Runtime's outputs. The weights default to pretrained ones where there are any."""
+    chosen = weights or ("pretrained" if name in PRETRAINED else "random")
+
+    def fill(draft: Path) -> None:
+        inputs = write_model(name, chosen, draft / MODEL)
+        save_data(draft, inputs, reference(draft / MODEL, inputs))
+
+    return load_case(keep(folder / f"{name}-{chosen}", fill))

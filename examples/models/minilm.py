@@ -1,0 +1,24 @@
+"""all-MiniLM-L6-v2: the ONNX file as it is published, and its tokenizer."""
+
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+from harness.command import Inputs
+
+REPOSITORY, TOKENS = "Xenova/all-MiniLM-L6-v2", 128
+
+
+def onnx_file() -> Path:
+    return Path(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
+
+
+def tokenize(sentence: str) -> Inputs:
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer.enable_truncation(TOKENS)
+    tokenizer.enable_padding(length=TOKENS)
+    encoded = tokenizer.encode(sentence)
+    rows = {"input_ids": encoded.ids, "attention_mask": encoded.attention_mask, "token_type_ids": encoded.type_ids}
+    return {name: np.array([row], np.int64) for name, row in rows.items()}

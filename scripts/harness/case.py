@@ -1,0 +1,39 @@
+"""A model with inputs and expected outputs, as a folder in ONNX's test layout. `blockfuse verify` reads these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from harness.command import Array, Inputs, save_inputs
+
+MODEL, DATA = "model.onnx", "test_data_set_0"
+
+
+@dataclass
+class Case:
+    model: Path
+    inputs: Inputs
+    expected: list[Array]
+
+
+def save_data(folder: Path, inputs: Inputs, expected: Sequence[Array]) -> None:
+    data = folder / DATA
+    data.mkdir(parents=True, exist_ok=True)
+    save_inputs(inputs, data)
+    for index, value in enumerate(expected):
+        onnx.save_tensor(numpy_helper.from_array(np.asarray(value)), data / f"output_{index}.pb")
+
+
+def load_case(folder: Path) -> Case:
+    def tensors(stem: str) -> list[onnx.TensorProto]:
+        count = len(list((folder / DATA).glob(f"{stem}_*.pb")))
+        return [onnx.load_tensor(folder / DATA / f"{stem}_{index}.pb") for index in range(count)]
+
+    if not (folder / MODEL).exists():
+        raise FileNotFoundError(f"{folder / MODEL} does not exist")
+    inputs = {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors("input")}
+    return Case(folder / MODEL, inputs, [numpy_helper.to_array(tensor) for tensor in tensors("output")])
