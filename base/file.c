@@ -12,6 +12,14 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+bool bf_starts_with(bf_bytes bytes, const char *start) {
+  return bytes.size >= strlen(start) && memcmp(bytes.data, start, strlen(start)) == 0;
+}
+
+bool bf_ends_with(const char *path, const char *end) {
+  return strlen(path) >= strlen(end) && strcmp(path + strlen(path) - strlen(end), end) == 0;
+}
+
 static const char *way_out(int error) {
   switch (error) {
     case ENOSPC:

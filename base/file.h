@@ -9,6 +9,9 @@ typedef struct bf_bytes {
   size_t size;
 } bf_bytes;
 
+bool bf_starts_with(bf_bytes bytes, const char *start);
+bool bf_ends_with(const char *path, const char *end);
+
 // Maps a regular file read-only. The caller unmaps it. On failure *file is empty. Errors name the path.
 BF_MUST_USE bf_status bf_file_map(const char *path, bf_bytes *file);
 void bf_file_unmap(bf_bytes *file);

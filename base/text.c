@@ -30,26 +30,45 @@ void bf_text_printf(bf_text *text, const char *format, ...) {
   va_end(args);
 }
 
-// The length of the well-formed, printable UTF-8 character at `at`, or 0.
-static size_t printable_length(const unsigned char *at) {
-  if (at[0] < 0x80) return at[0] >= 0x20 && at[0] != 0x7f;
+// The length of the well-formed UTF-8 character at `chars`, or 0.
+static size_t decode(const char *chars, uint32_t *code) {
+  const unsigned char *at = (const unsigned char *)chars;
+  *code = at[0];
+  if (at[0] < 0x80) return 1;
   if (at[0] < 0xc2 || at[0] > 0xf4) return 0;
   const size_t length = at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
-  uint32_t code = at[0] & (0xffU >> (length + 1));
+  *code &= 0xffU >> (length + 1);
   for (size_t i = 1; i < length; i++) {
     if ((at[i] & 0xc0) != 0x80) return 0;
-    code = code << 6 | (at[i] & 0x3fU);
+    *code = *code << 6 | (at[i] & 0x3fU);
   }
-  static const uint32_t lowest[] = {0, 0, 0xa0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
+  return *code < lowest[length] || *code > 0x10ffff || surrogate ? 0 : length;
+}
+
+static size_t printable_length(const char *chars) {
+  uint32_t code = 0;
+  const size_t length = decode(chars, &code);
+  const bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
   const bool moves_text = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code < lowest[length] || code > 0x10ffff || surrogate || moves_text ? 0 : length;
+  return control || moves_text ? 0 : length;
+}
+
+void bf_text_append_utf8(bf_text *text, const char *chars) {
+  static const char replacement[] = "\xef\xbf\xbd";
+  while (*chars) {
+    uint32_t code = 0;
+    const size_t length = decode(chars, &code);
+    bf_text_append(text, length ? chars : replacement, length ? length : strlen(replacement));
+    chars += length ? length : 1;
+  }
 }
 
 void bf_text_quote(bf_text *text, const char *name) {
   bf_text_append(text, "\"", 1);
   for (const char *at = name; *at;) {
-    const size_t length = printable_length((const unsigned char *)at);
+    const size_t length = printable_length(at);
     if (*at == '"' || *at == '\\') bf_text_append(text, "\\", 1);
     if (length) {
       bf_text_append(text, at, length);

@@ -20,15 +20,23 @@ typedef struct entry_header {
   uint32_t registers, spill_bytes, stack_bytes, unused;
 } entry_header;
 
-// Empty if the environment names no place for it.
+// Empty if the variable is.
+static bf_text path_below(const char *variable, const char *rest) {
+  const char *root = getenv(variable);
+  bf_text path = {0};
+  if (root && *root) bf_text_printf(&path, "%s%s", root, rest);
+  return path;
+}
+
+bf_text bf_user_cache(void) {
+  const bf_text folder = path_below("XDG_CACHE_HOME", "/blockfuse");
+  return folder.length ? folder : path_below("HOME", "/.cache/blockfuse");
+}
+
 static bf_text cache_folder(void) {
-  static const char *const places[][2] = {
-      {"BLOCKFUSE_CACHE", ""}, {"XDG_CACHE_HOME", "/blockfuse"}, {"HOME", "/.cache/blockfuse"}};
-  bf_text folder = {0};
-  for (size_t i = 0; i < BF_COUNT(places) && !folder.length; i++) {
-    const char *root = getenv(places[i][0]);
-    if (root && *root) bf_text_printf(&folder, "%s%s/compiled", root, places[i][1]);
-  }
+  bf_text folder = path_below("BLOCKFUSE_CACHE", "");
+  if (!folder.length) folder = bf_user_cache();
+  if (folder.length) bf_text_printf(&folder, "/compiled");
   return folder;
 }
 

@@ -4,7 +4,11 @@
 #define BF_CODEGEN_CACHE_H
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "codegen/nvrtc.h"
+
+// The folder that Blockfuse has in the user's cache, or an empty text if the user has no home. The caller frees it.
+bf_text bf_user_cache(void);
 
 // On a hit, fills *code, which the caller frees with bf_device_code_free.
 bool bf_cache_load(bf_digest key, bf_device_code *code);

@@ -86,8 +86,11 @@ static void load_nvrtc(void) {
     nvrtc.loaded = load_file(chosen);
     return;
   }
-  nvrtc.loaded = load_from_toolkit(BF_CUDA_ROOT) || load_from("", "") || load_from_toolkit(getenv("CUDA_HOME")) ||
-                 load_from_toolkit(getenv("CUDA_PATH")) || load_from_toolkit("/usr/local/cuda");
+  bf_text installed = bf_user_cache();  // where scripts/setup puts it on a machine with no toolkit
+  if (installed.length) bf_text_printf(&installed, "/cuda");
+  nvrtc.loaded = load_from_toolkit(getenv("CUDA_HOME")) || load_from_toolkit(getenv("CUDA_PATH")) ||
+                 load_from_toolkit("/usr/local/cuda") || load_from_toolkit(installed.chars) || load_from("", "");
+  bf_text_free(&installed);
 }
 
 // A zero byte follows the result.

@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and wr
 enum { VERSION = 1, SECTION_ALIGNMENT = 64 };
 enum { MANIFEST, CUBIN, PTX, TASKS, REPORT, WEIGHTS, SECTION_COUNT };
 
-static const char magic[] = BF_BFM_MAGIC;
+static const char magic[] = "\211BFM\r\n\032\n";
 
 typedef struct header {
   char magic[8];
@@ -67,8 +67,7 @@ static bf_status damaged(const char *fault) {
 }
 
 static bf_status refuse_other_kind(bf_bytes bytes) {
-  static const char lfs[] = "version https://git-lfs";
-  if (bytes.size >= strlen(lfs) && memcmp(bytes.data, lfs, strlen(lfs)) == 0)
+  if (bf_starts_with(bytes, "version https://git-lfs"))
     return bf_bad_input("this is a Git LFS pointer, not a compiled model. Fetch the file with: git lfs pull");
   const bool like_onnx = bytes.size && *(const char *)bytes.data == 0x08;  // its first field, ir_version
   return bf_bad_input("%s a compiled model (.bfm). Make one with: blockfuse compile MODEL.onnx -o MODEL.bfm",
@@ -78,8 +77,7 @@ static bf_status refuse_other_kind(bf_bytes bytes) {
 }
 
 static bf_status read_header(bf_bytes bytes, header *head) {
-  if (bytes.size < sizeof head->magic || memcmp(bytes.data, magic, sizeof head->magic) != 0)
-    return refuse_other_kind(bytes);
+  if (!bf_starts_with(bytes, magic)) return refuse_other_kind(bytes);
   if (bytes.size < sizeof *head) return damaged("it is cut short inside its header");
   memcpy(head, bytes.data, sizeof *head);
   if (head->version != VERSION)
@@ -131,6 +129,14 @@ bf_status bf_bfm_open(const char *path, bf_bfm *bfm) {
   if (status) bf_file_unmap(&file);
   bfm->mapped = file;
   return bf_status_prefix(status, "%s", path);
+}
+
+bool bf_is_bfm(const char *path) {
+  bf_bytes file;
+  bf_status_free(bf_file_map(path, &file));
+  const bool has_magic = bf_starts_with(file, magic);
+  bf_file_unmap(&file);
+  return has_magic || bf_ends_with(path, ".bfm");
 }
 
 void bf_bfm_close(bf_bfm *bfm) {

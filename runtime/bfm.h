@@ -5,7 +5,8 @@
 #include "base/memory.h"
 #include "runtime/artifact.h"
 
-#define BF_BFM_MAGIC "\211BFM\r\n\032\n"
+// Whether the file is meant as a .bfm, by its name or by its first bytes.
+bool bf_is_bfm(const char *path);
 
 // The same artifact gives the same bytes. After a failure or a kill, `path` is as it was.
 BF_MUST_USE bf_status bf_artifact_write(const bf_artifact *artifact, const char *path);

@@ -1,0 +1,18 @@
+// Compiles a model, runs it, and compares the results with a test case's or with the reference evaluator's.
+#ifndef BF_API_VERIFY_H
+#define BF_API_VERIFY_H
+
+#include "api/runner.h"
+
+typedef struct bf_verify_options {
+  const bf_options *compile;
+  const bf_run_options *run;     // its seed also picks the random inputs
+  const bf_tensor_list *inputs;  // used in place of random values; only for a model
+  double tolerance;              // negative for bf_default_tolerance
+} bf_verify_options;
+
+// `path` is an ONNX file, or a folder in ONNX's test layout. Adds the fields of `verify --json` to `report`, also when
+// values are wrong, which is a status of BF_CODE_FAILED.
+BF_MUST_USE bf_status bf_verify(const char *path, const bf_verify_options *options, cJSON *report);
+
+#endif

@@ -1,0 +1,68 @@
+// A subcommand, and what the command line asks of it.
+#ifndef BF_CLI_COMMAND_H
+#define BF_CLI_COMMAND_H
+
+#include "api/runner.h"
+
+// The groups of flags that a command may take.
+enum {
+  BF_FLAGS_COMMON = 1 << 0,
+  BF_FLAGS_MODEL = 1 << 1,  // what the ONNX file leaves open
+  BF_FLAGS_COMPILE = 1 << 2,
+  BF_FLAGS_OUTPUT = 1 << 3,
+  BF_FLAGS_INPUT = 1 << 4,
+  BF_FLAGS_DEVICE = 1 << 5,
+  BF_FLAGS_RUNS = 1 << 6,
+  BF_FLAGS_TOLERANCE = 1 << 7
+};
+
+typedef struct bf_request {
+  bf_arena arena;
+  const char *path, *output;
+  bool json, help, has_level;
+  const char *compile_flag;  // the first one given that only an ONNX file can use
+  bf_options compile;
+  bf_run_options run;
+  bf_tensor_list inputs, consts;
+  double tolerance;  // negative if none was given
+  int runs;          // 0 if none was given
+} bf_request;
+
+typedef struct bf_command {
+  const char *name, *operand, *summary;
+  const char *details, *example;  // for --help
+  unsigned flags;
+  // Adds the fields of --json to `report`.
+  bf_status (*run)(bf_request *request, cJSON *report);
+  // Shows a report to a person. After a failure it is called only if the report has "passed".
+  void (*print)(bf_request *request, const cJSON *report);
+} bf_command;
+
+extern const bf_command bf_command_compile, bf_command_run, bf_command_verify, bf_command_bench, bf_command_inspect;
+
+// Reads the words after the command's name, and the tensors that they name. The caller frees *request, after a failure
+// too.
+BF_MUST_USE bf_status bf_request_parse(const bf_command *command, int count, char **words, bf_request *request);
+void bf_request_free(bf_request *request);
+// With no --target, takes that of the GPU present.
+BF_MUST_USE bf_status bf_request_choose_target(bf_request *request);
+// Refuses flags that a compiled model cannot follow.
+BF_MUST_USE bf_status bf_request_expect_no_compile(const bf_request *request);
+void bf_print_help(const bf_command *command);
+
+// Prints a line on stderr, after "blockfuse: ".
+void bf_notify(const char *message);
+// A report's field: NaN, "" or false if it has none.
+double bf_json_number(const cJSON *object, const char *name);
+const char *bf_json_string(const cJSON *object, const char *name);
+bool bf_json_flag(const cJSON *object, const char *name);
+// Adds all of `from`'s fields to `to`, and deletes `from`, which may be NULL.
+void bf_json_merge(cJSON *to, cJSON *from);
+// Appends {name, dtype, shape} to the list, and returns it.
+cJSON *bf_json_add_tensor(cJSON *list, const char *name, const bf_tensor *tensor);
+// Prints such an object's name, type and shape, with no line break.
+void bf_print_tensor(const cJSON *tensor);
+// Prints the figures of a `compile --json` object.
+void bf_print_plan(const cJSON *plan);
+
+#endif

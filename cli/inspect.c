@@ -1,0 +1,172 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "compiler/onnx/describe.h"
+#include "compiler/onnx/import.h"
+#include "runtime/bfm.h"
+
+static void add_compiled_ports(cJSON *report, const char *field, const bf_artifact_port *ports, size_t count) {
+  cJSON *list = cJSON_AddArrayToObject(report, field);
+  for (size_t i = 0; i < count; i++)
+    bf_json_add_tensor(list, ports[i].name, &(bf_tensor){ports[i].dtype, ports[i].shape, NULL});
+}
+
+static bf_status inspect_compiled(const bf_request *request, cJSON *report) {
+  BF_TRY(bf_request_expect_no_compile(request));
+  bf_bfm bfm;
+  BF_TRY(bf_bfm_open(request->path, &bfm));
+  const bf_artifact *artifact = &bfm.artifact;
+  cJSON_AddStringToObject(report, "format", "bfm");
+  cJSON_AddStringToObject(report, "target", artifact->target);
+  cJSON_AddNumberToObject(report, "weight_bytes", (double)artifact->weights.size);
+  add_compiled_ports(report, "inputs", artifact->inputs, artifact->input_count);
+  add_compiled_ports(report, "outputs", artifact->outputs, artifact->output_count);
+  add_compiled_ports(report, "states", artifact->states, artifact->state_count);
+  cJSON *plan = cJSON_Parse(artifact->report.data);
+  if (plan) cJSON_AddItemToObject(report, "compile", plan);
+  bf_bfm_close(&bfm);
+  return BF_OK;
+}
+
+// `resolved` are the ports of the imported graph, where every size is known.
+static void add_declared_port(cJSON *list, const bf_declared_port *port, const bf_port *resolved,
+                              size_t resolved_count) {
+  size_t at = 0;
+  while (at < resolved_count && strcmp(resolved[at].name, port->name) != 0) at++;
+  const bf_node *node = at < resolved_count ? resolved[at].node : NULL;
+  cJSON *row = bf_json_add_tensor(list, port->name,
+                                  &(bf_tensor){node ? node->dtype : 0, node ? node->shape : (bf_shape){0}, NULL});
+  if (!node) {
+    cJSON_ReplaceItemInObject(row, "dtype", cJSON_CreateString(port->type));
+    cJSON_ReplaceItemInObject(row, "shape", cJSON_CreateNull());
+  }
+  cJSON_AddStringToObject(row, "declared_shape", port->shape);
+}
+
+static void add_operators(bf_request *request, const bf_description *model, cJSON *report) {
+  cJSON *all = cJSON_AddArrayToObject(report, "operators"),
+        *unsupported = cJSON_AddArrayToObject(report, "unsupported");
+  for (size_t i = 0; i < model->operators.count; i++) {
+    const bf_operator_use *use = &model->operators.items[i];
+    const char *name = bf_arena_printf(&request->arena, "%s%s%s", use->domain, *use->domain ? "." : "", use->name);
+    cJSON *row = cJSON_CreateObject();
+    cJSON_AddItemToArray(all, row);
+    cJSON_AddStringToObject(row, "name", name);
+    cJSON_AddNumberToObject(row, "count", (double)use->count);
+    cJSON_AddBoolToObject(row, "supported", use->supported);
+    if (!use->supported) cJSON_AddItemToArray(unsupported, cJSON_CreateString(name));
+  }
+}
+
+static void add_unbound_dims(const bf_options *options, const bf_description *model, bool imported, cJSON *report) {
+  cJSON *list = cJSON_AddArrayToObject(report, "unbound_dims");
+  for (size_t i = 0; i < model->unbound_dims.count && !imported; i++) {
+    bool bound = false;
+    for (size_t k = 0; k < options->dims.count; k++)
+      bound |= strcmp(options->dims.items[k].name, model->unbound_dims.items[i]) == 0;
+    if (!bound) cJSON_AddItemToArray(list, cJSON_CreateString(model->unbound_dims.items[i]));
+  }
+}
+
+static void add_model(bf_request *request, const bf_description *model, cJSON *report) {
+  bf_graph graph;
+  bf_graph_init(&graph);
+  bf_status refusal = bf_import(request->path, &request->compile, &graph);
+  cJSON_AddStringToObject(report, "format", "onnx");
+  cJSON_AddStringToObject(report, "producer", model->producer ? model->producer : "");
+  cJSON_AddNumberToObject(report, "opset", model->opset);
+  cJSON_AddNumberToObject(report, "nodes", (double)model->node_count);
+  cJSON *inputs = cJSON_AddArrayToObject(report, "inputs"), *outputs = cJSON_AddArrayToObject(report, "outputs");
+  for (size_t i = 0; i < model->inputs.count; i++)
+    add_declared_port(inputs, &model->inputs.items[i], graph.inputs.items, graph.inputs.count);
+  for (size_t i = 0; i < model->outputs.count; i++)
+    add_declared_port(outputs, &model->outputs.items[i], graph.outputs.items, graph.outputs.count);
+  add_unbound_dims(&request->compile, model, !refusal, report);
+  add_operators(request, model, report);
+  cJSON_AddBoolToObject(report, "ready", !refusal);
+  cJSON_AddItemToObject(report, "refusal",
+                        refusal ? cJSON_CreateString(bf_status_message(refusal)) : cJSON_CreateNull());
+  bf_status_free(refusal);
+  bf_graph_free(&graph);
+}
+
+static bf_status inspect(bf_request *request, cJSON *report) {
+  if (bf_is_bfm(request->path)) return inspect_compiled(request, report);
+  bf_description model = {0};
+  bf_status status = bf_describe(request->path, &model);
+  if (!status) add_model(request, &model, report);
+  bf_description_free(&model);
+  return status;
+}
+
+static void print_ports(const cJSON *report, const char *field) {
+  const cJSON *list = cJSON_GetObjectItem(report, field), *row = NULL;
+  if (cJSON_GetArraySize(list)) printf("%s:\n", field);
+  cJSON_ArrayForEach(row, list) {
+    printf("  ");
+    bf_print_tensor(row);
+    printf("\n");
+  }
+}
+
+// In quotes only if it is not a plain word.
+static const char *shown(const char *name, bf_arena *arena) {
+  const char *quoted = bf_quoted(name, arena);
+  return *name && strlen(quoted) == strlen(name) + 2 && !strpbrk(name, " ,") ? name : quoted;
+}
+
+static void print_names(bf_request *request, const char *title, const cJSON *list) {
+  const cJSON *name = NULL;
+  cJSON_ArrayForEach(name, list) {
+    printf("%s%s%s", name == list->child ? title : "", shown(name->valuestring, &request->arena),
+           name->next ? ", " : "\n");
+  }
+}
+
+static void print_operators(bf_request *request, const cJSON *operators) {
+  const cJSON *row = NULL;
+  int column = printf("operators:");
+  cJSON_ArrayForEach(row, operators) {
+    if (column > 90) column = printf("\n ");
+    column += printf(" %s (%.0f)%s", shown(bf_json_string(row, "name"), &request->arena), bf_json_number(row, "count"),
+                     row->next ? "," : "");
+  }
+  printf("\n");
+}
+
+static void print(bf_request *request, const cJSON *report) {
+  const bool compiled = strcmp(bf_json_string(report, "format"), "bfm") == 0;
+  if (compiled) {
+    printf("%s: compiled for %s, with %.0f bytes of weights\n", request->path,
+           shown(bf_json_string(report, "target"), &request->arena), bf_json_number(report, "weight_bytes"));
+  } else {
+    printf("%s: ONNX opset %.0f, %.0f nodes, made by %s\n", request->path, bf_json_number(report, "opset"),
+           bf_json_number(report, "nodes"), shown(bf_json_string(report, "producer"), &request->arena));
+  }
+  print_ports(report, "inputs");
+  print_ports(report, "outputs");
+  print_ports(report, "states");
+  if (cJSON_HasObjectItem(report, "compile")) bf_print_plan(cJSON_GetObjectItem(report, "compile"));
+  if (compiled) return;
+  print_operators(request, cJSON_GetObjectItem(report, "operators"));
+  print_names(request, "unbound dimensions: ", cJSON_GetObjectItem(report, "unbound_dims"));
+  print_names(request, "unsupported operators: ", cJSON_GetObjectItem(report, "unsupported"));
+  if (bf_json_flag(report, "ready")) {
+    printf("ready to compile\n");
+  } else {
+    printf("not ready to compile: %s\n", bf_json_string(report, "refusal"));
+  }
+}
+
+const bf_command bf_command_inspect = {
+    .name = "inspect",
+    .operand = "MODEL.onnx|MODEL.bfm",
+    .summary = "Show a model's inputs, outputs and operators",
+    .details =
+        "For an ONNX file it also shows the unbound dimensions, the unsupported operators, and why a compile would\n"
+        "refuse it. It exits with 0 whenever the file can be read, and needs neither NVRTC nor a GPU.",
+    .example = "bert.onnx",
+    .flags = BF_FLAGS_MODEL,
+    .run = inspect,
+    .print = print};

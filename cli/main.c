@@ -1,0 +1,109 @@
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "cli/command.h"
+
+static const bf_command *const commands[] = {&bf_command_compile, &bf_command_run, &bf_command_verify,
+                                             &bf_command_bench, &bf_command_inspect};
+
+static void print_overview(FILE *out) {
+  fprintf(out,
+          "Blockfuse compiles an ONNX model into one fused CUDA kernel, and runs it on a GPU or in an emulator.\n\n"
+          "Usage: blockfuse COMMAND FILE [FLAG]...\n\nCommands:\n");
+  for (size_t i = 0; i < BF_COUNT(commands); i++) fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+  fprintf(
+      out,
+      "\nEach takes --help and --json. `blockfuse --version` shows the version.\n"
+      "Exit codes: 0 done, 1 a check failed, 2 bad usage or input, 3 this machine lacks something.\n\n"
+      "Example:\n  blockfuse compile model.onnx -o model.bfm\n  blockfuse run model.bfm --input x=x.npy -o results\n");
+}
+
+static bf_status find_command(const char *name, const bf_command **command) {
+  for (size_t i = 0; i < BF_COUNT(commands); i++) {
+    *command = commands[i];
+    if (strcmp(name, commands[i]->name) == 0) return BF_OK;
+  }
+  bf_text names = {0};
+  for (size_t i = 0; i < BF_COUNT(commands); i++) bf_text_printf(&names, "%s%s", i ? ", " : "", commands[i]->name);
+  bf_status status =
+      bf_bad_input("there is no command `%s`. Start with one of: %s. See: blockfuse --help", name, names.chars);
+  bf_text_free(&names);
+  return status;
+}
+
+static void print_json(cJSON *report, bf_status status) {
+  if (status && !cJSON_HasObjectItem(report, "passed"))
+    while (report->child) cJSON_DeleteItemFromArray(report, 0);
+  if (status) cJSON_AddStringToObject(report, "error", bf_status_message(status));
+  char *json = cJSON_PrintUnformatted(report);
+  bf_text text = {0};
+  bf_text_append_utf8(&text, json ? json : "{\"error\": \"out of memory\"}");  // a model's names may be any bytes
+  puts(text.chars);
+  bf_text_free(&text);
+  cJSON_free(json);
+}
+
+// Found apart from the other flags, so that a fault in an earlier one is reported as JSON too.
+static bool wants_json(int count, char **words) {
+  for (int i = 0; i < count && strcmp(words[i], "--") != 0; i++)
+    if (strcmp(words[i], "--json") == 0) return true;
+  return false;
+}
+
+static bf_status run_command(int count, char **words) {
+  const bool json = wants_json(count, words);
+  const bf_command *command = NULL;
+  bf_request request = {0};
+  cJSON *report = cJSON_CreateObject();
+  bf_status status = find_command(words[0], &command);
+  if (!status) status = bf_request_parse(command, count - 1, words + 1, &request);
+  if (!status && !request.help) status = command->run(&request, report);
+  if (request.help) {
+    bf_print_help(command);
+  } else if (json) {
+    print_json(report, status);
+  } else if (!status || cJSON_HasObjectItem(report, "passed")) {
+    command->print(&request, report);
+  }
+  cJSON_Delete(report);
+  bf_request_free(&request);
+  return status;
+}
+
+static bf_status dispatch(int count, char **words) {
+  if (count == 0) {
+    print_overview(stderr);
+    return bf_bad_input("name a command.");
+  }
+  const bool help = strcmp(words[0], "help") == 0 || strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0;
+  if (help && count > 1 && words[1][0] != '-') return run_command(2, (char *[]){words[1], "--help"});
+  if (help) {
+    print_overview(stdout);
+  } else if (strcmp(words[0], "--version") == 0) {
+    puts("blockfuse " BF_VERSION);
+  } else {
+    return run_command(count, words);
+  }
+  return BF_OK;
+}
+
+static void set_up_process(void) {
+  signal(SIGXFSZ, SIG_IGN);  // a write past the limit on file size then fails, with a message
+  struct rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;  // `run` holds every output open until all are written
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+int main(int argc, char **argv) {
+  set_up_process();
+  bf_status status = dispatch(argc - 1, argv + 1);
+  if ((fflush(stdout) != 0 || ferror(stdout)) && !status)
+    status = bf_bad_input("cannot write to stdout. Free some space, or send it elsewhere.");
+  if (status) bf_notify(bf_status_message(status));
+  const int code = (int)bf_status_code(status);
+  bf_status_free(status);
+  return code;
+}

@@ -1,0 +1,113 @@
+// From the words of a command line to a request.
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/flags.h"
+
+static bool takes(const bf_command *command, const bf_flag *flag) {
+  return flag->group & (command->flags | BF_FLAGS_COMMON);
+}
+
+static bf_status find_flag(const bf_command *command, const char *name, bf_request *request, const bf_flag **found) {
+  if (strcmp(name, "-o") == 0 && command->flags & BF_FLAGS_OUTPUT) name = "--output";
+  if (strcmp(name, "-h") == 0) name = "--help";
+  const char *hint = "";
+  for (const bf_flag *flag = bf_flags; flag < bf_flags + bf_flag_count; flag++) {
+    *found = flag;
+    const bool same = strcmp(flag->name, name) == 0;
+    if (same && takes(command, flag)) return BF_OK;
+    if (same && flag->group & (BF_FLAGS_MODEL | BF_FLAGS_COMPILE)) hint = " It belongs to `blockfuse compile`.";
+    if (!*hint && takes(command, flag) && strncmp(flag->name, name, 5) == 0)
+      hint = bf_arena_printf(&request->arena, " Did you mean %s?", flag->name);
+  }
+  return bf_bad_input("%s has no flag %s.%s See: blockfuse %s --help", command->name, name, hint, command->name);
+}
+
+// Reads the flag at words[*at], as `--flag value` or `--flag=value`, and leaves *at on its last word.
+static bf_status read_flag(const bf_command *command, int count, char **words, int *at, bf_request *request) {
+  const char *word = words[*at], *sign = strchr(word, '=');
+  const char *name = sign ? bf_arena_printf(&request->arena, "%.*s", (int)(sign - word), word) : word;
+  const bf_flag *flag = NULL;
+  BF_TRY(find_flag(command, name, request, &flag));
+  if (sign && !flag->value) return bf_bad_input("%s takes no value. Write it alone.", name);
+  if (!sign && flag->value && (*at + 1 == count || strncmp(words[*at + 1], "--", 2) == 0))
+    return bf_bad_input("%s needs a value: %s %s", name, name, flag->value);
+  const char *value = sign ? sign + 1 : flag->value ? words[++*at] : "";
+  if (!request->compile_flag && flag->group & (BF_FLAGS_MODEL | BF_FLAGS_COMPILE)) request->compile_flag = flag->name;
+  return bf_status_prefix(flag->read(request, value), "%s %s", name, bf_quoted(value, &request->arena));
+}
+
+static bf_status read_words(const bf_command *command, int count, char **words, bf_request *request) {
+  bool flags_ended = false;
+  for (int at = 0; at < count && !request->help; at++) {
+    if (!flags_ended && strcmp(words[at], "--") == 0) {
+      flags_ended = true;
+    } else if (!flags_ended && words[at][0] == '-' && words[at][1]) {
+      BF_TRY(read_flag(command, count, words, &at, request));
+    } else if (request->path) {
+      return bf_bad_input("%s takes one file, and got %s and %s. Each NAME=VALUE needs a flag of its own before it.",
+                          command->name, request->path, words[at]);
+    } else {
+      request->path = words[at];
+    }
+  }
+  return BF_OK;
+}
+
+static bf_status read_tensors(bf_arena *arena, bf_tensor_list *list) {
+  for (size_t i = 0; i < list->count; i++) {
+    bf_named_tensor read;
+    BF_TRY(bf_tensor_read(list->items[i].path, arena, &read));
+    list->items[i].tensor = read.tensor;
+  }
+  return BF_OK;
+}
+
+bf_status bf_request_parse(const bf_command *command, int count, char **words, bf_request *request) {
+  *request = (bf_request){.tolerance = -1, .run.notify = bf_notify};
+  BF_TRY(read_words(command, count, words, request));
+  if (request->help) return BF_OK;
+  if (!request->path || (command->flags & BF_FLAGS_OUTPUT && !request->output))
+    return bf_bad_input("%s is missing. Usage: blockfuse %s %s", request->path ? "-o" : "the model", command->name,
+                        command->operand);
+  if (request->run.device == BF_CHOOSE_GPU && (request->run.emulator.check || request->run.emulator.sm_count))
+    return bf_bad_input("%s works only in the emulator. Drop it, or use --device emulator.",
+                        request->run.emulator.check ? "--check" : "--sms");
+  BF_TRY(read_tensors(&request->arena, &request->inputs));
+  BF_TRY(read_tensors(&request->arena, &request->consts));
+  for (size_t i = 0; i < request->consts.count; i++)
+    BF_PUSH(request->compile.consts,
+            (bf_const_option){request->consts.items[i].name, request->consts.items[i].tensor, false});
+  return BF_OK;
+}
+
+void bf_request_free(bf_request *request) {
+  BF_RELEASE(request->compile.dims);
+  BF_RELEASE(request->compile.shapes);
+  BF_RELEASE(request->compile.consts);
+  BF_RELEASE(request->compile.states);
+  BF_RELEASE(request->inputs);
+  BF_RELEASE(request->consts);
+  bf_arena_free(&request->arena);
+}
+
+bf_status bf_request_choose_target(bf_request *request) {
+  (void)request;
+  return BF_OK;
+}
+
+bf_status bf_request_expect_no_compile(const bf_request *request) {
+  if (!request->compile_flag) return BF_OK;
+  return bf_bad_input(
+      "%s: the model is compiled already, so %s cannot change it. Drop the flag, or name the .onnx file.",
+      request->path, request->compile_flag);
+}
+
+void bf_print_help(const bf_command *command) {
+  printf("Usage: blockfuse %s %s [FLAG]...\n\n%s.\n%s\n\nFlags:\n", command->name, command->operand, command->summary,
+         command->details);
+  for (const bf_flag *flag = bf_flags; flag < bf_flags + bf_flag_count; flag++)
+    if (takes(command, flag))
+      printf("  %s %-*s %s\n", flag->name, 32 - (int)strlen(flag->name), flag->value ? flag->value : "", flag->help);
+  printf("\nExample:\n  blockfuse %s %s\n", command->name, command->example);
+}

@@ -1,0 +1,101 @@
+#include <stdio.h>
+#include <unistd.h>
+
+#include "api/npy.h"
+#include "cli/command.h"
+
+typedef BF_VECTOR(bf_draft) draft_list;
+
+static bf_status check_names(const bf_model *model, const bf_tensor_list *inputs) {
+  for (size_t i = 0, index = 0; i < inputs->count; i++) {
+    bf_status no_state = bf_model_find(model, BF_ROLE_STATE, inputs->items[i].name, &index);
+    const bool is_state = !no_state;
+    bf_status_free(no_state);
+    if (!is_state) BF_TRY(bf_model_find(model, BF_ROLE_INPUT, inputs->items[i].name, &index));
+  }
+  return BF_OK;
+}
+
+static bf_status draft_results(bf_request *request, const bf_runner *runner, bf_role role, draft_list *drafts,
+                               cJSON *report) {
+  const bool states = role == BF_ROLE_STATE;
+  cJSON *list = cJSON_AddArrayToObject(report, states ? "states" : "outputs");
+  for (size_t i = 0; i < bf_model_port_count(runner->model, role); i++) {
+    const bf_tensor *tensor = states ? &runner->states[i] : &runner->outputs[i];
+    const char *path = bf_arena_printf(&request->arena, "%s%s%s_%zu.npy", request->output,
+                                       bf_ends_with(request->output, "/") ? "" : "/", states ? "state" : "output", i);
+    bf_draft draft;
+    BF_TRY(bf_npy_draft(path, tensor, &draft));
+    BF_PUSH(*drafts, draft);
+    cJSON_AddStringToObject(bf_json_add_tensor(list, bf_model_port(runner->model, role, i)->name, tensor), "file",
+                            path);
+  }
+  return BF_OK;
+}
+
+// All files are on disk before the first replaces an old one, so a full disk never leaves a mix of two runs.
+static bf_status write_results(bf_request *request, const bf_runner *runner, cJSON *report) {
+  const bool is_new = access(request->output, F_OK) != 0;
+  BF_TRY(bf_folder_make(request->output));
+  draft_list drafts = {0};
+  bf_status status = draft_results(request, runner, BF_ROLE_OUTPUT, &drafts, report);
+  if (!status) status = draft_results(request, runner, BF_ROLE_STATE, &drafts, report);
+  for (size_t i = 0; i < drafts.count; i++) {
+    if (!status) status = bf_draft_commit(&drafts.items[i]);
+    bf_draft_discard(&drafts.items[i]);
+  }
+  BF_RELEASE(drafts);
+  if (status && is_new) rmdir(request->output);
+  return status;
+}
+
+static bf_status run_on(bf_runner *runner, bf_request *request, cJSON *report) {
+  BF_TRY(bf_runner_open(runner, request->path, &request->run));
+  bf_status status = check_names(runner->model, &request->inputs);
+  if (!status) status = bf_runner_bind(runner, &request->inputs);
+  for (int64_t i = 0; i < bf_max(request->runs, 1) && !status; i++) status = bf_runner_run(runner);
+  BF_TRY(bf_status_prefix(status, "%s", request->path));
+  bf_runner_report(runner, report);
+  return write_results(request, runner, report);
+}
+
+static bf_status run(bf_request *request, cJSON *report) {
+  bf_runner runner = {0};
+  bf_status status = run_on(&runner, request, report);
+  bf_runner_close(&runner);
+  return status;
+}
+
+static void print_files(const cJSON *list) {
+  const cJSON *row = NULL;
+  cJSON_ArrayForEach(row, list) {
+    printf("%s: ", bf_json_string(row, "file"));
+    bf_print_tensor(row);
+    printf("\n");
+  }
+}
+
+static void print(bf_request *request, const cJSON *report) {
+  print_files(cJSON_GetObjectItem(report, "outputs"));
+  print_files(cJSON_GetObjectItem(report, "states"));
+  const double launches = bf_json_number(report, "launches");
+  printf("%.0f launch%s on the %s%s\n", launches, launches == 1 ? "" : "es", bf_json_string(report, "device_name"),
+         request->run.emulator.check ? "; the checkers found nothing" : "");
+  const cJSON *counters = cJSON_GetObjectItem(report, "counters");
+  if (!counters) return;
+  printf("counted in the emulator: %.0f warp instructions, %.0f tensor-core FLOPs, %.0f bytes read, %.0f written\n",
+         bf_json_number(counters, "warp_instructions"), bf_json_number(counters, "mma_flops"),
+         bf_json_number(counters, "global_read_bytes"), bf_json_number(counters, "global_write_bytes"));
+}
+
+const bf_command bf_command_run = {
+    .name = "run",
+    .operand = "MODEL.bfm --input NAME=FILE... -o DIR",
+    .summary = "Run a .bfm on the GPU or in the emulator",
+    .details =
+        "It writes DIR/output_0.npy, ... in the graph's order, and each state's last value as DIR/state_0.npy, ...\n"
+        "A state starts as zeros, unless --input names it. It runs once by default.",
+    .example = "bert.bfm --input input_ids=ids.npy --input attention_mask=mask.npy -o results",
+    .flags = BF_FLAGS_OUTPUT | BF_FLAGS_INPUT | BF_FLAGS_DEVICE | BF_FLAGS_RUNS,
+    .run = run,
+    .print = print};

@@ -1,0 +1,152 @@
+#include "measure/bench.h"
+
+#include <string.h>
+
+#include "compiler/onnx/import.h"
+#include "measure/timing.h"
+#include "runtime/model.h"
+
+enum { LEVEL_COUNT = 4 };
+static const bf_run_options on_gpu = {.device = BF_CHOOSE_GPU};
+
+typedef struct contender {
+  const char *level;  // NULL for a .bfm
+  bf_runner runner;
+  BF_VECTOR(void *) buffers;  // on the device, one an input
+  bf_samples warm, cold;
+} contender;
+
+static bf_status fill_inputs(contender *c, const bf_tensor_list *inputs, int64_t bound) {
+  bf_runner *runner = &c->runner;
+  for (size_t i = 0; i < c->buffers.count; i++) {
+    const bf_port_info *port = bf_model_port(runner->model, BF_ROLE_INPUT, i);
+    const bf_named_tensor *given = bf_tensor_find(inputs, port->name);
+    bf_tensor tensor = bf_port_tensor(port);
+    BF_TRY(given ? bf_tensor_expect(given, &tensor)
+                 : bf_tensor_randomise(&tensor, port->name, 0, bound, &runner->arena));
+    BF_TRY(bf_device_write(runner->device, c->buffers.items[i], given ? given->tensor.data : tensor.data, port->bytes));
+  }
+  return bf_runner_run(runner);
+}
+
+// Leaves the inputs on the device, after one run on them that had no error.
+static bf_status prepare(contender *c, const bf_tensor_list *inputs) {
+  const bf_model *model = c->runner.model;
+  for (size_t i = 0, index = 0; i < inputs->count; i++)
+    BF_TRY(bf_model_find(model, BF_ROLE_INPUT, inputs->items[i].name, &index));
+  for (size_t i = 0; i < bf_model_port_count(model, BF_ROLE_INPUT); i++) {
+    const size_t bytes = bf_model_port(model, BF_ROLE_INPUT, i)->bytes;
+    BF_PUSH(c->buffers, NULL);
+    BF_TRY(bf_device_alloc(c->runner.device, bytes, &c->buffers.items[i]));
+    BF_TRY(bf_session_bind_input(c->runner.session, i, BF_MEMORY_DEVICE, c->buffers.items[i], bytes));
+  }
+  bf_status status = BF_OK;
+  for (size_t i = 0; i == 0 || (bf_status_code(status) == BF_CODE_FAILED && i < BF_COUNT(bf_random_bounds)); i++) {
+    bf_status_free(status);
+    status = fill_inputs(c, inputs, bf_random_bounds[i]);
+  }
+  return status;
+}
+
+static bf_status compile_level(contender *c, const char *path, const bf_options *given, bf_level level) {
+  bf_options options = *given;
+  options.level = level;
+  c->level =
+      (const char *[]){[BF_LEVEL_AUTO] = "auto", [BF_LEVEL_0] = "0", [BF_LEVEL_1] = "1", [BF_LEVEL_2] = "2"}[level];
+  bf_graph graph;
+  bf_graph_init(&graph);
+  cJSON *report = NULL;
+  bf_status status = bf_import(path, &options, &graph);
+  if (!status)
+    status = bf_status_prefix(bf_runner_compile(&c->runner, &graph, &options, &on_gpu, &report), "%s, level %s", path,
+                              c->level);
+  cJSON_Delete(report);
+  bf_graph_free(&graph);
+  return status;
+}
+
+// The levels take turns, so that a drift in the GPU's clock or heat touches all alike.
+static bf_status time_all(contender *all, size_t count, int runs) {
+  for (int done = -BF_TIMING_BATCH; done < runs; done += BF_TIMING_BATCH) {
+    const int batch = (int)bf_min(runs - done, BF_TIMING_BATCH);
+    for (contender *c = all; c < all + count; c++) {
+      BF_TRY(bf_time_runs(c->runner.session, false, batch, &c->warm));
+      if (done < 0) c->warm.count = 0;  // that was the warm-up
+      if (done >= 0) BF_TRY(bf_time_runs(c->runner.session, true, batch, &c->cold));
+    }
+  }
+  return BF_OK;
+}
+
+static void add_times(cJSON *row, const char *name, bf_samples *samples) {
+  cJSON *times = cJSON_AddObjectToObject(row, name);
+  cJSON_AddNumberToObject(times, "median_us", bf_percentile(samples, 50));
+  cJSON_AddNumberToObject(times, "p95_us", bf_percentile(samples, 95));
+  cJSON_AddNumberToObject(times, "p99_us", bf_percentile(samples, 99));
+}
+
+static cJSON *describe(contender *c) {
+  cJSON *row = cJSON_CreateObject();
+  cJSON *compiled = cJSON_Parse(c->runner.model->bfm.artifact.report.data);
+  const cJSON *predicted = cJSON_GetObjectItem(compiled, "predicted_us"),
+              *level = cJSON_GetObjectItem(compiled, "level");
+  cJSON_AddItemToObject(row, "level",
+                        c->level ? cJSON_CreateString(c->level)
+                        : level  ? cJSON_Duplicate(level, false)
+                                 : cJSON_CreateNull());
+  cJSON_AddNumberToObject(row, "launches", (double)bf_model_launch_count(c->runner.model));
+  cJSON_AddBoolToObject(row, "cuda_graph", c->runner.session->graph != NULL);
+  cJSON_AddItemToObject(row, "predicted_us", predicted ? cJSON_Duplicate(predicted, false) : cJSON_CreateNull());
+  add_times(row, "warm", &c->warm);
+  add_times(row, "cold", &c->cold);
+  cJSON_Delete(compiled);
+  return row;
+}
+
+static bf_status bench_on_gpu(const char *path, bool is_compiled, const bf_bench_options *options, contender *all,
+                              cJSON *report) {
+  static const bf_level levels[LEVEL_COUNT] = {BF_LEVEL_0, BF_LEVEL_1, BF_LEVEL_2, BF_LEVEL_AUTO};
+  const size_t count = !is_compiled && options->every_level ? LEVEL_COUNT : 1;
+  for (size_t i = 0; i < count; i++) {
+    BF_TRY(is_compiled
+               ? bf_runner_open(&all[i].runner, path, &on_gpu)
+               : compile_level(&all[i], path, options->compile, count > 1 ? levels[i] : options->compile->level));
+    BF_TRY(bf_status_prefix(prepare(&all[i], options->inputs), "%s", path));
+  }
+  BF_TRY(bf_status_prefix(time_all(all, count, options->runs), "%s", path));
+  cJSON_AddStringToObject(report, "device", "gpu");
+  cJSON_AddStringToObject(report, "device_name", bf_device_name(all->runner.device));
+  cJSON_AddNumberToObject(report, "runs", options->runs);
+  cJSON *rows = cJSON_AddArrayToObject(report, "levels");
+  for (size_t i = 0; i < count; i++) cJSON_AddItemToArray(rows, describe(&all[i]));
+  return BF_OK;
+}
+
+static bf_status need_gpu(void) {
+  bf_device probe;
+  bf_status cause = bf_device_probe(0, &probe);
+  if (!cause) return BF_OK;
+  bf_status status = bf_fail(BF_CODE_UNAVAILABLE,
+                             "%s\nbench needs a GPU, since the emulator's time says nothing of one. Without it, `run` "
+                             "counts instructions and bytes, and `compile` predicts a time.",
+                             bf_status_message(cause));
+  bf_status_free(cause);
+  return status;
+}
+
+bf_status bf_bench(const char *path, const bf_bench_options *options, cJSON *report) {
+  bf_bytes file;
+  BF_TRY(bf_file_map(path, &file));
+  bf_file_unmap(&file);
+  BF_TRY(need_gpu());
+  contender all[LEVEL_COUNT] = {0};
+  bf_status status = bench_on_gpu(path, bf_is_bfm(path), options, all, report);
+  for (contender *c = all; c < all + LEVEL_COUNT; c++) {
+    for (size_t i = 0; i < c->buffers.count; i++) bf_device_free(c->runner.device, c->buffers.items[i]);
+    bf_runner_close(&c->runner);
+    BF_RELEASE(c->buffers);
+    BF_RELEASE(c->warm);
+    BF_RELEASE(c->cold);
+  }
+  return status;
+}
