@@ -19,7 +19,7 @@ from models import catalogue, decoder
 
 def main() -> int:
     parser = model_parser(__doc__, precision="model")
-    parser.add_argument("prompt", nargs="?", default="The best way to learn is")
+    parser.add_argument("prompt", nargs="?", default="Once upon a time, there was a")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on Hugging Face")
     parser.add_argument("--tokens", type=int, default=16, help="how many to generate (default: 16)")
     parser.add_argument("--capacity", type=int, default=64, help="how many the cache holds (default: 64)")

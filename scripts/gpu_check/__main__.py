@@ -1,0 +1,145 @@
+"""Checks and times Blockfuse on a GPU in at most 8 minutes. It installs nothing and needs no network.
+
+The machine needs CUDA, CMake, PyTorch and ONNX Runtime, and what scripts/pack puts in .pack/. The models have random
+weights. A step that fails or hangs does not stop the others, and the JSON file is rewritten after every result.
+
+    scripts/gpu-check -o results.json
+    scripts/gpu-check --models bert --skip tests --skip sanitizer
+    scripts/gpu-check --emulator          a rehearsal on tiny models, with no GPU
+"""
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from gpu_check import correctness, peers, prepare, timing
+from gpu_check.prepare import PACK, SMALL
+from gpu_check.runner import Runner, Step
+from harness.accuracy import PRECISIONS
+from harness.command import ROOT
+from harness.program import one_of, parser, run_main, table
+from models import catalogue
+
+VERSION = 1  # of the JSON file
+LEVELS = ("2", "0", "1")
+COLUMNS = ("level 0", "level 1", "level 2", "eager", "CUDA graph", "torch.compile")
+KINDS = ("sanitizer", "tests", "hand-off", "time", "pytorch", "torch.compile")  # of the steps that --skip takes
+GPU_TESTS = ["tests/end_to_end/test_products.py", "tests/end_to_end/test_levels.py", "tests/end_to_end/test_decode.py"]
+REHEARSED_TESTS = ["tests/scripts/test_accuracy.py"]
+
+
+class Plan:
+    """The steps of each phase, the most valuable first."""
+
+    def __init__(self, args: argparse.Namespace, work: str) -> None:
+        self.models: list[str] = args.models or (
+            ["lstm"] if args.emulator else ["minilm", "resnet18", "bert", "resnet50", "lstm", "nasnet"]
+        )
+        self.gpu = not args.emulator
+        self.device, self.work = {"device": "gpu" if self.gpu else "emulator"}, {"work": work}
+        self.weights = {"weights": "random" if self.gpu else "tiny"}
+
+    def preparation(self, from_source: bool) -> list[Step]:
+        steps = [
+            Step("build", prepare.build, {"from_source": from_source}, 300),
+            Step("machine", prepare.machine, self.device),
+        ]
+        for model in [SMALL, *self.models]:
+            steps.append(Step(f"export {model}", prepare.export, {"model": model} | self.weights | self.work, 300))
+        return steps
+
+    def correctness(self) -> list[Step]:
+        common = self.weights | self.work | self.device
+        runs = [(SMALL, precision, "2") for precision in (PRECISIONS if self.gpu else ["fp16"])]
+        runs += [(model, "fp16", level) for level in LEVELS for model in self.models]
+        runs += [(model, "model", "2") for model in self.models]
+        steps = [
+            Step(
+                f"values {model} {precision} level {level}",
+                correctness.values,
+                {"model": model, "precision": precision, "level": level} | common,
+                120,
+                ["build", f"export {model}"],
+            )
+            for model, precision, level in runs
+        ]
+        others = [
+            Step(f"sanitizer {tool}", correctness.sanitizer, {"tool": tool} | common, 90, ["build", f"export {SMALL}"])
+            for tool in (("memcheck", "racecheck", "synccheck") if self.gpu else ["checkers"])
+        ]
+        suite = {"paths": GPU_TESTS, "jobs": 4} if self.gpu else {"paths": REHEARSED_TESTS, "jobs": 1}
+        others.append(Step("tests", correctness.tests, suite | self.device, 120, ["build"]))
+        return steps[:1] + others + steps[1:]
+
+    def timing(self) -> list[Step]:
+        steps = [Step("hand-off", timing.hand_off, self.work | self.device, 45, ["build"])]
+        for model in self.models:
+            for level in LEVELS:
+                arguments = {"model": model, "level": level} | self.work | self.device
+                needs = [f"values {model} fp16 level {level}"]
+                steps.append(Step(f"time {model} level {level}", timing.level, arguments, 20, needs))
+        for kind, function, limit in (("pytorch", peers.eager_and_graph, 60), ("torch.compile", peers.compiled, 180)):
+            for model in self.models:
+                steps.append(Step(f"{kind} {model}", function, {"model": model} | self.weights | self.device, limit))
+        return steps
+
+
+def summary(steps: dict[str, dict[str, Any]], models: list[str]) -> str:
+    def cell(figure: dict[str, Any] | None, field: str = "median_us") -> str:
+        if figure is None:
+            return "-"
+        return f"{figure[field]:.1f}" + ("" if figure["source"] == "measured" else f" ({figure['source']})")
+
+    rows = [["median us: fp16, warm L2", *COLUMNS]]
+    for model in models:
+        found = {k: v for name, step in steps.items() if model in name.split() for k, v in step["results"].items()}
+        rows.append([model, *(cell(found.get(column)) for column in COLUMNS)])
+    slopes = steps.get("hand-off", {}).get("results", {})
+    inside, across = (cell(slopes.get(name), "us_per_stage") for name in ("hand_off", "graph_edge"))
+    counts = ", ".join(f"{n} {status}" for status, n in Counter(step["status"] for step in steps.values()).items())
+    stage = f"One more dependent stage, in us: {inside} with a hand-off, {across} with a CUDA-graph edge."
+    return f"\n{table(rows)}\n\n{stage}\nSteps: {counts}."
+
+
+def parse_arguments() -> argparse.Namespace:
+    arguments = parser(__doc__)
+    arguments.prog = "scripts/gpu-check"
+    arguments.add_argument("-o", "--output", type=Path, default=ROOT / "build" / "gpu-check.json")
+    arguments.add_argument("--emulator", action="store_true", help="rehearse on tiny models")
+    arguments.add_argument("--models", nargs="+", type=one_of(catalogue.RANDOM), help=" ".join(catalogue.RANDOM))
+    arguments.add_argument("--skip", action="append", default=[], choices=KINDS, help="leave out these steps")
+    arguments.add_argument("--seconds", type=float, default=470, help="the limit of the whole run (default: 470)")
+    return arguments.parse_args()
+
+
+def main() -> int:
+    start, args = time.monotonic(), parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the running steps are stopped too
+    from_source = "BLOCKFUSE" not in os.environ
+    os.environ.setdefault("BLOCKFUSE", str(ROOT / "build-gpu-check" / "blockfuse"))
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(PACK / "lib")]))
+    os.environ.setdefault("OMP_NUM_THREADS", "2")
+    args.output.parent.mkdir(parents=True, exist_ok=True)
+
+    with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as work:
+        plan, cores = Plan(args, work), len(os.sched_getaffinity(0))
+        runner = Runner(args.output, Path(work), {"version": VERSION, **plan.device})
+        # Each phase ends by its share of the time, so that a hang in an early one leaves time for the later ones.
+        phases = [(plan.preparation(from_source), cores, 0.35), (plan.correctness(), cores, 0.6), (plan.timing(), 1, 1)]
+        for steps, jobs, share in phases:
+            wanted = [step for step in steps if step.name.split()[0] not in args.skip]
+            runner.run_phase(wanted, jobs, start + share * args.seconds)
+
+    print(summary(runner.steps, plan.models), f"Results: {args.output}", sep="\n")
+    return 0 if all(step["status"] in ("passed", "skipped") for step in runner.steps.values()) else 1
+
+
+if __name__ == "__main__":
+    run_main(main)

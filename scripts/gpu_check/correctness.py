@@ -1,0 +1,75 @@
+"""Steps that check values and memory safety on the device."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from gpu_check.prepare import SMALL, case_of
+from gpu_check.runner import Findings, Skip
+from harness.accuracy import TOLERANCE, WrongValue, compare_all
+from harness.command import ROOT, cli, compile_model, flags, run_model, save_inputs
+from harness.session import Session
+
+
+def artifact_of(model: str, precision: str, level: str, work: str) -> Path:
+    return Path(work, f"{model}-{precision}-{level}.bfm")
+
+
+def values(model: str, precision: str, level: str, weights: str, work: str, device: str) -> Findings:
+    """Compare with ONNX Runtime, then demand the same bits from every further run: a tolerance would hide a race."""
+    case, artifact = case_of(model, weights, work), artifact_of(model, precision, level, work)
+    report = compile_model(case.model, artifact, precision=precision, level=level)
+    artifact.with_suffix(".json").write_text(json.dumps(report))
+    yield {name: value for name, value in report.items() if name != "kernels"}
+
+    repeats = 200 if device == "gpu" else 1
+    with Session(artifact, device) as session:
+        first = session.run(case.inputs)
+        yield {"error": compare_all(first, case.expected, TOLERANCE[precision])}
+        for repeat in range(repeats):
+            if any(a.tobytes() != b.tobytes() for a, b in zip(session.run(case.inputs), first, strict=True)):
+                raise WrongValue(f"run {repeat + 2} gave other bits than the first")
+    yield {"identical_repeats": repeats}
+
+    if model == SMALL:
+        emulated = run_model(artifact, case.inputs, device="emulator").outputs
+        yield {"error_against_emulator": compare_all(first, emulated, TOLERANCE[precision])}
+
+
+def sanitizer(tool: str, weights: str, work: str, device: str) -> Findings:
+    """Run the small transformer under a tool of compute-sanitizer, or under the emulator's checkers."""
+    program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
+    if device == "gpu" and not program:
+        raise Skip("compute-sanitizer is not installed")
+    under = [program, "--tool", tool, "--error-exitcode", "1"] if device == "gpu" else []
+    case = case_of(SMALL, weights, work)
+    with tempfile.TemporaryDirectory() as scratch:
+        artifact = Path(scratch, "model.bfm")
+        compile_model(case.model, artifact, precision="fp16", level=2, veus=4)
+        options = flags(input=save_inputs(case.inputs, Path(scratch)), device=device, check=device != "gpu")
+        done = cli("run", artifact, "-o", Path(scratch, "out"), *options, under=under)
+    output = done.stdout + done.stderr
+    if "Device not supported" in output:
+        raise Skip("compute-sanitizer does not support this device")
+    yield {"output": output[:3000]}
+    if done.returncode != 0:
+        raise RuntimeError(f"{tool} exited {done.returncode}")
+
+
+def tests(paths: list[str], jobs: int, device: str) -> Findings:
+    """Run a part of the test suite on the device. A failure is noted as soon as it happens."""
+    command = [sys.executable, "-m", "pytest", *paths, f"--device={device}", f"-n{jobs}", "-vv", "--tb=line"]
+    passed, failed = 0, []
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or ():
+            if " PASSED" in line:
+                passed += 1
+            else:
+                print(line, end="")
+                failed += [line.strip()] if " FAILED" in line else []
+            yield {"passed": passed, "failed": failed}
+    if process.returncode != 0:
+        raise RuntimeError(f"pytest exited {process.returncode}, with {len(failed)} failed tests")

@@ -1,0 +1,85 @@
+"""Steps that time PyTorch on the same models, in fp16 on a GPU. A rehearsal runs them on the CPU, in fp32."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpu_check.runner import Findings
+from models import catalogue
+
+Forward = Callable[[], Any]
+
+
+def prepared(model: str, weights: str, device: str) -> tuple[Any, list[Any]]:
+    import torch
+
+    torch.set_grad_enabled(False)
+    workload = catalogue.workload(model, weights)
+    module, inputs = workload.module.eval(), list(workload.inputs.values())
+    place, dtype = ("cuda", torch.float16) if device == "gpu" else ("cpu", torch.float32)
+    torch.backends.cudnn.benchmark = True
+    module = module.to(place, dtype, memory_format=torch.channels_last)
+    inputs = [x.to(place, dtype if x.is_floating_point() else x.dtype) for x in inputs]
+    return module, [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+
+
+def graphed(forward: Forward) -> Forward:
+    import torch
+
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            forward()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        forward()
+    return lambda: graph.replay()
+
+
+def gpu_times(forward: Forward) -> list[float]:
+    import torch
+
+    for _ in range(10):
+        forward()
+    pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(200)]
+    for start, end in pairs:
+        start.record()
+        forward()
+        end.record()
+    torch.cuda.synchronize()
+    return [1000 * start.elapsed_time(end) for start, end in pairs]
+
+
+def cpu_times(forward: Forward) -> list[float]:
+    forward()
+    start = time.perf_counter()
+    forward()
+    return [1e6 * (time.perf_counter() - start)]
+
+
+def timed(forward: Forward, device: str) -> dict[str, Any]:
+    times = gpu_times(forward) if device == "gpu" else cpu_times(forward)
+    figures = dict(zip(("median_us", "p95_us", "p99_us"), np.percentile(times, [50, 95, 99]).tolist(), strict=True))
+    return {"source": "measured" if device == "gpu" else "CPU", **figures}
+
+
+def eager_and_graph(model: str, weights: str, device: str) -> Findings:
+    module, inputs = prepared(model, weights, device)
+    yield {"eager": timed(lambda: module(*inputs), device)}
+    if device == "gpu":
+        yield {"CUDA graph": timed(graphed(lambda: module(*inputs)), device)}
+
+
+def compiled(model: str, weights: str, device: str) -> Findings:
+    """The graph is captured here and not by torch.compile, so that Python's guards are not timed."""
+    import torch
+
+    module, inputs = prepared(model, weights, device)
+    settings = {"mode": "max-autotune-no-cudagraphs"} if device == "gpu" else {"backend": "eager"}
+    fast = torch.compile(module, **settings)
+    fast(*inputs)
+    yield {"torch.compile": timed(graphed(lambda: fast(*inputs)) if device == "gpu" else lambda: fast(*inputs), device)}

@@ -1,0 +1,59 @@
+"""Steps that describe the machine, build Blockfuse and make the models."""
+
+import importlib.metadata
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import onnx
+
+from gpu_check.runner import Findings
+from harness.accuracy import reference
+from harness.case import MODEL, Case, load_case, save_data
+from harness.command import ROOT, executable
+from models import catalogue, small_transformer
+
+PACK = ROOT / ".pack"
+SMALL = "transformer"  # the demo's model, which needs no PyTorch
+
+
+def machine(device: str) -> Findings:
+    yield {"python": platform.python_version(), "cores": os.cpu_count()}
+    versions = {package.name.lower(): package.version for package in importlib.metadata.distributions()}
+    yield {name: versions.get(name) for name in ("torch", "triton", "transformers", "onnxruntime")}
+    if device == "gpu":
+        query = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total,clocks.max.sm", "--format=csv,noheader"]
+        yield {"gpu": subprocess.check_output(query, text=True).strip()}
+
+
+def build(from_source: bool) -> Findings:
+    """Build beside executable(). If that fails, fall back on the binaries that scripts/pack carried."""
+    folder = executable().parent
+    if from_source:
+        # -w: a warning from another compiler than ours must not cost the run.
+        flags = ["-DBF_TESTS=OFF", f"-DCMAKE_PREFIX_PATH={PACK}", f"-DCMAKE_C_FLAGS=-w -idirafter {PACK}/include"]
+        try:
+            subprocess.run(["cmake", "-S", str(ROOT), "-B", str(folder), *flags], check=True)
+            subprocess.run(["cmake", "--build", str(folder), "--parallel", str(os.cpu_count())], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            yield {"build_error": str(error), "used": "the binaries from scripts/pack"}
+            shutil.copytree(PACK / "bin", folder, dirs_exist_ok=True)
+    yield {"version": subprocess.check_output([executable(), "--version"], text=True).strip()}
+
+
+def case_of(model: str, weights: str, work: str) -> Case:
+    if model != SMALL:
+        return catalogue.case(model, weights, Path(work))
+
+    def fill(folder: Path) -> None:
+        proto, inputs = small_transformer.build(layers=1 if weights == "tiny" else 2)
+        onnx.save(proto, folder / MODEL)
+        save_data(folder, inputs, reference(proto, inputs))
+
+    return load_case(catalogue.keep(Path(work, SMALL), fill))
+
+
+def export(model: str, weights: str, work: str) -> Findings:
+    yield {"nodes": len(onnx.load(case_of(model, weights, work).model, load_external_data=False).graph.node)}

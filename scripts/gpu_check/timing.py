@@ -1,0 +1,55 @@
+"""Steps that time Blockfuse. Each has the GPU to itself."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from gpu_check.correctness import artifact_of
+from gpu_check.runner import Findings
+from harness.builder import Builder
+from harness.command import Report, call, compile_model
+
+
+def time_artifact(artifact: Path, predicted_us: float, device: str) -> dict[str, Any]:
+    """With no GPU the cost model stands in, and the result says so."""
+    if device != "gpu":
+        return {"source": "predicted", "median_us": predicted_us}
+    report = call("bench", artifact)
+    return {"source": "measured", "median_us": warm_median(report), "bench": report}
+
+
+def warm_median(report: Report) -> float:
+    return float(report["levels"][0]["warm"]["median_us"])
+
+
+def chain(links: int, width: int) -> onnx.ModelProto:
+    """Every output of a link needs every output of the one before, so each link costs one hand-off."""
+    g = Builder()
+    x = g.input([1, width])
+    for _ in range(links):
+        x = g.op("Tanh", g.op("MatMul", x, g.weight([width, width], scale=width**-0.5)))
+    return g.model(x)
+
+
+def hand_off(work: str, device: str) -> Findings:
+    """The time that one more small dependent stage adds: in one launch, and as a node of a CUDA graph."""
+    lengths, width = ((16, 80), 256) if device == "gpu" else ((2, 4), 32)
+    for name, level in (("hand_off", 2), ("graph_edge", 0)):
+        points = []
+        for links in lengths:
+            model, artifact = Path(work, "chain.onnx"), Path(work, "chain.bfm")
+            onnx.save(chain(links, width), model)
+            report = compile_model(model, artifact, precision="fp16", level=level)
+            counts = {field: report[field] for field in ("launches", "stages", "waits", "rtasks")}
+            points.append({"links": links, **counts, **time_artifact(artifact, report["predicted_us"], device)})
+        slope = (points[1]["median_us"] - points[0]["median_us"]) / (lengths[1] - lengths[0])
+        yield {name: {"source": points[0]["source"], "us_per_stage": slope, "chains": points}}
+
+
+def level(model: str, level: str, work: str, device: str) -> Findings:
+    """Time the artifact whose values were checked."""
+    artifact = artifact_of(model, "fp16", level, work)
+    predicted = json.loads(artifact.with_suffix(".json").read_text())["predicted_us"]
+    yield {f"level {level}": time_artifact(artifact, predicted, device)}

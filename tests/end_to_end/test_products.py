@@ -1,0 +1,103 @@
+"""Matrix products and convolutions below, at and past the edges of their tiles, in every precision."""
+
+import math
+
+import numpy as np
+import pytest
+
+from support import PRECISIONS, Builder, check
+
+# The shapes of the two operands. Each group becomes one model with an output a row, since a compile is the slow part.
+MATMULS = {
+    "under one fragment": [([1, 1], [1, 1]), ([3, 5], [5, 7]), ([15, 7], [7, 9])],
+    "around a tile": [([63, 31], [31, 65]), ([64, 64], [64, 64]), ([129, 33], [33, 127])],
+    "skinny": [([1, 1000], [1000, 131]), ([2, 257], [257, 40]), ([301, 72], [72, 1])],
+    "deep": [([17, 2049], [2049, 24]), ([130, 1], [1, 70])],
+    "batches that broadcast": [([2, 3, 17, 20], [2, 3, 20, 9]), ([2, 1, 5, 24], [3, 24, 33]), ([33], [4, 33, 6])],
+}
+
+# The image, the filters and the attributes.
+CONVS = {
+    "stems": [
+        ([1, 3, 33, 31], [20, 3, 7, 7], {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
+        ([2, 1, 9, 9], [5, 1, 3, 3], {}),
+    ],
+    "channel tails": [
+        ([1, 33, 7, 9], [65, 33, 3, 3], {"pads": [1, 1, 1, 1]}),
+        ([1, 64, 8, 8], [64, 64, 3, 3], {"pads": [1, 1, 1, 1]}),
+        ([3, 72, 5, 5], [17, 72, 1, 1], {"strides": [2, 2]}),
+    ],
+    "uneven windows": [
+        ([1, 8, 11, 6], [16, 8, 3, 2], {"dilations": [2, 1], "strides": [1, 3], "pads": [2, 0, 1, 1]}),
+        ([1, 16, 2, 2], [8, 16, 5, 5], {"pads": [2, 2, 2, 2]}),
+    ],
+    "groups": [
+        ([1, 24, 9, 9], [36, 8, 3, 3], {"group": 3, "pads": [1, 1, 1, 1]}),
+        ([2, 19, 10, 7], [38, 1, 3, 3], {"group": 19, "strides": [2, 2]}),
+    ],
+    "one and three axes": [
+        ([1, 10, 131], [12, 10, 3], {"strides": [2], "pads": [1, 1]}),
+        ([1, 4, 5, 6, 7], [9, 4, 3, 3, 3], {"pads": [1, 1, 1, 1, 1, 1]}),
+    ],
+}
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("group", MATMULS)
+def test_matmul_with_a_weight_and_with_an_input(group, precision):
+    g = Builder()
+    outputs = [g.op("MatMul", g.input(a), make(b)) for a, b in MATMULS[group] for make in (g.weight, g.input)]
+    check(g.model(*outputs), g.inputs, precision=precision)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_gemm_with_each_operand_transposed(precision):
+    g = Builder()
+    outputs = []
+    for flip_a, flip_b in [(0, 1), (1, 0), (1, 1)]:
+        a, b = g.input([35, 19] if flip_a else [19, 35]), g.input([41, 35] if flip_b else [35, 41])
+        outputs.append(g.op("Gemm", a, b, g.weight([41]), transA=flip_a, transB=flip_b, alpha=0.5, beta=2.0))
+    check(g.model(*outputs), g.inputs, precision=precision)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("group", CONVS)
+def test_convolution_with_bias_and_activation(group, precision):
+    g = Builder()
+    outputs = []
+    for image, filters, attributes in CONVS[group]:
+        weight = g.weight(filters, scale=math.prod(filters[1:]) ** -0.5)
+        outputs.append(g.op("Relu", g.op("Conv", g.input(image), weight, g.weight(filters[:1]), **attributes)))
+    check(g.model(*outputs), g.inputs, precision=precision)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_small_integers_multiply_exactly(precision):
+    """A tolerance would forgive one term dropped from a long sum."""
+    g = Builder()
+    a, b = (g.rng.integers(-1, 2, shape).astype(np.float32) for shape in ([37, 1031], [1031, 45]))
+    result = check(g.model(g.op("MatMul", g.feed(a), b)), g.inputs, precision=precision)
+    np.testing.assert_array_equal(result.outputs[0], a @ b)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_nan_stays_in_its_own_row(precision):
+    """It would spread if a tile's tail read the next row and multiplied it by zero."""
+    g = Builder()
+    x = g.random([20, 21])
+    x[5, 0] = np.nan
+    result = check(g.model(g.op("MatMul", g.feed(x), g.weight([21, 19]))), g.inputs, precision=precision)
+    assert np.isnan(result.outputs[0]).sum() == 19
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
+@pytest.mark.parametrize(
+    ("op_type", "image", "weight", "multiply_adds"),
+    [("MatMul", [128, 192], [192, 256], 128 * 192 * 256), ("Conv", [1, 64, 18, 18], [64, 64, 3, 3], 256 * 64 * 576)],
+)
+def test_whole_tiles_run_on_tensor_cores_with_no_spills(op_type, image, weight, multiply_adds, precision):
+    g = Builder()
+    result = check(g.model(g.op(op_type, g.input(image), g.weight(weight))), g.inputs, precision=precision)
+    assert result.ran["counters"]["mma_flops"] == 2 * multiply_adds
+    assert result.compiled["spill_bytes"] == 0
