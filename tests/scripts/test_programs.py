@@ -1,0 +1,48 @@
+"""The scripts that users run first."""
+
+import os
+import subprocess
+import tarfile
+
+from harness.case import Case
+from harness.figures import matrix_flops
+from support import ROOT, Builder, executable, save
+
+
+def script(name, *words):
+    env = {**os.environ, "BLOCKFUSE": str(executable()), "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run([ROOT / "scripts" / name, *words], capture_output=True, text=True, env=env, cwd="/")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_demo_prints_operators_launches_and_error():
+    rows = [line.split() for line in script("demo").splitlines() if line.startswith("fp16")]
+    (_, _, operators, many, _, *_), (_, level, _, one, error, *_) = rows
+    assert int(operators) > int(many) > 1
+    assert (level, one) == ("2", "1")
+    assert 0 < float(error) < 1e-2
+
+
+def test_the_benchmark_prints_a_row_for_each_level():
+    text = script("benchmark", "--tiny", "lstm", "--precision", "fp16", "--level", "0", "--level", "2")
+    header, _, *rows = ([cell.strip() for cell in line.split("|")] for line in text.splitlines() if line[:1] == "|")
+    apart, fused = (dict(zip(header, row, strict=True)) for row in rows)
+    assert int(apart["launches"]) > int(fused["launches"]) == 1
+    assert float(fused["emulate GiB"]) < 2
+
+
+def test_matrix_flops_are_two_for_each_multiply_add(tmp_path):
+    g = Builder()
+    conv = g.op("Conv", g.input([1, 4, 7, 7]), g.weight([6, 2, 3, 3]), group=2)
+    product = g.op("MatMul", conv, g.weight([5, 3]))
+    model = g.model(g.op("Gemm", g.op("Reshape", product, [30, 3]), g.weight([30, 2]), transA=1))
+    assert matrix_flops(Case(save(model, tmp_path), g.inputs, [])) == 2 * (150 * 18 + 90 * 5 + 6 * 30)
+
+
+def test_the_pack_holds_the_source_and_the_libraries(tmp_path):
+    script("pack", tmp_path / "pack.tar.gz")
+    with tarfile.open(tmp_path / "pack.tar.gz") as archive:
+        names = set(archive.getnames())
+    wanted = ["CMakeLists.txt", "scripts/gpu-check", ".pack/lib/libcjson.so.1", ".pack/include/xxhash.h"]
+    assert {f"blockfuse/{name}" for name in wanted} <= names
