@@ -21,3 +21,15 @@ prepare() {
   "$root/scripts/setup" "$@"
   [ -n "${BLOCKFUSE:-}" ] || "$root/scripts/build" >&2
 }
+
+# Prints the project's files under the given paths, one a line. Run it in $root. An unpacked archive has no git to ask.
+project_files() {
+  if [ -e .git ]; then
+    git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+      if [ -e "$file" ]; then echo "$file"; fi
+    done
+  else
+    find "${@:-.}" \( -path './build*' -o -name '.pack*' -o -name '*_cache' -o -name __pycache__ \) -prune -o \
+      -type f -print | sed 's,^\./,,'
+  fi
+}

@@ -33,7 +33,7 @@ def build(from_source: bool) -> Findings:
     folder = executable().parent
     if from_source:
         # -w: a warning from another compiler than ours must not cost the run.
-        flags = ["-DBF_TESTS=OFF", f"-DCMAKE_PREFIX_PATH={PACK}", f"-DCMAKE_C_FLAGS=-w -idirafter {PACK}/include"]
+        flags = ["-DBUILD_TESTING=OFF", f"-DCMAKE_PREFIX_PATH={PACK}", "-DCMAKE_C_FLAGS=-w"]
         try:
             subprocess.run(["cmake", "-S", str(ROOT), "-B", str(folder), *flags], check=True)
             subprocess.run(["cmake", "--build", str(folder), "--parallel", str(os.cpu_count())], check=True)
