@@ -54,6 +54,7 @@ bf_folder(codegen bf_kerneldb bf_runtime ${CJSON_LIBRARY})
 bf_folder(api bf_passes bf_codegen)
 bf_folder(measure bf_api)
 target_compile_options(bf_emulator PRIVATE -O3)
+set_source_files_properties(compiler/evaluate/step.c PROPERTIES COMPILE_OPTIONS -O3)
 
 file(GLOB kernels CONFIGURE_DEPENDS kerneldb/kernels/*.cuh)
 file(CONFIGURE OUTPUT generated/kernel_list.txt CONTENT "${kernels}")  # changes when a kernel file is removed

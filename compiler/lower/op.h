@@ -23,6 +23,7 @@ typedef struct bf_operator {
   const char *domain;          // NULL for ONNX's own
   int since, until;            // the first and last opsets that the row serves; 0 for no bound
   bool takes_values;           // reads and makes sequences, optionals or narrow types; see value.h
+  bool shape_from_data;        // the shape of its output follows from the values of its last input
   const char *note;            // its limits in one line, for the docs; NULL if it has none
 } bf_operator;
 
@@ -60,7 +61,7 @@ struct bf_op {
 
 // For messages: "[1, 3]", and a name in quotes. The text is in op->scratch.
 const char *bf_shape_text(bf_op *op, const bf_shape *shape);
-const char *bf_quoted(bf_op *op, const char *name);
+const char *bf_op_quoted(bf_op *op, const char *name);
 
 bool bf_output_is_wanted(const bf_op *op, int output);
 

@@ -5,7 +5,7 @@
 #include "compiler/lower/op.h"
 
 // The opsets of ONNX's own domain whose operators the table describes.
-enum { BF_OLDEST_OPSET = 6, BF_NEWEST_OPSET = 28 };
+enum { BF_OLDEST_OPSET = 1, BF_NEWEST_OPSET = 28 };
 
 // The rows in no particular order, and NULL past the last.
 const bf_operator *bf_operator_at(size_t index);

@@ -19,8 +19,8 @@ typedef enum bf_value_kind {
 typedef struct bf_value {
   bf_value_kind kind;
   bf_node *node;
-  bf_node *const *items;  // of a sequence
-  size_t count;
+  bf_node **items;  // of a sequence; several may share the start of one array
+  size_t count, capacity;
   int stored_type;  // of a narrow constant: its TensorProto.DataType
 } bf_value;
 

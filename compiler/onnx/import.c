@@ -1,0 +1,98 @@
+#include "compiler/onnx/import.h"
+
+#include "compiler/lower/table.h"
+#include "compiler/onnx/names.h"
+#include "compiler/onnx/scope.h"
+#include "compiler/onnx/survey.h"
+#include "compiler/onnx/types.h"
+
+static bf_value *make_inputs(bf_importer *importer) {
+  const bf_onnx_graph *source = &importer->model->graph;
+  bf_value *values = bf_arena_alloc(&importer->scratch, source->inputs.count, sizeof *values);
+  for (size_t i = 0; i < importer->inputs.count; i++) {
+    const bf_bound_input *input = &importer->inputs.items[i];
+    const bool is_constant = input->constant && (!input->constant->if_needed || importer->promoted[i]);
+    values[input->port - source->inputs.items] =
+        bf_tensor_value(is_constant ? bf_constant(importer->graph, &input->constant->value)
+                                    : bf_graph_input(importer->graph, input->port->name, input->dtype, &input->shape));
+  }
+  return values;
+}
+
+static bf_status add_output(bf_graph *graph, const bf_onnx_port *port, const bf_value *value) {
+  bf_dtype dtype = 0;
+  if (value->kind == BF_VALUE_NARROW) return bf_onnx_require_dtype(value->stored_type, &dtype);
+  BF_REQUIRE(value->kind == BF_VALUE_TENSOR,
+             "it is %s, and only tensors can be outputs. Export each tensor as an output of its own.",
+             value->kind == BF_VALUE_SEQUENCE ? "a sequence" : "empty");
+  BF_REQUIRE(!port->type || port->type == value->node->dtype,
+             "the model declares it as %s, but computes %s. Correct the declared type, or add a Cast.",
+             bf_onnx_type_name(port->type), bf_dtype_name(value->node->dtype));
+  bf_graph_output(graph, port->name, value->node);
+  return BF_OK;
+}
+
+static bf_status lower_main_graph(bf_importer *importer) {
+  const bf_onnx_graph *source = &importer->model->graph;
+  bf_value *outputs = bf_arena_alloc(&importer->scratch, source->outputs.count, sizeof *outputs);
+  BF_TRY(bf_scope_run(&(bf_scope){.importer = importer}, source, make_inputs(importer), outputs));
+  for (size_t i = 0; i < source->outputs.count; i++) {
+    bf_status status = add_output(importer->graph, &source->outputs.items[i], &outputs[i]);
+    if (status)
+      return bf_status_prefix(status, "output %s", bf_name_quoted(&importer->scratch, source->outputs.items[i].name));
+  }
+  importer->graph->source_node_count = source->nodes.count;
+  return BF_OK;
+}
+
+// Leaves the importer's flags set, and frees the rest of it.
+static bf_status try_import(bf_importer *importer) {
+  bf_graph *graph = importer->graph;
+  importer->tensors = (bf_tensor_source){importer->model->path, importer->model->file.data, .arena = &graph->arena};
+  bf_status status = lower_main_graph(importer);
+  while (importer->tensors.files.count)
+    BF_PUSH(graph->files, importer->tensors.files.items[--importer->tensors.files.count]);
+  bf_tensor_source_free(&importer->tensors);
+  bf_table_free(&importer->loaded);
+  bf_arena_free(&importer->scratch);
+  return status;
+}
+
+static bf_status check_model(bf_onnx_model *model, bf_survey survey) {
+  const int opset = bf_onnx_opset_version(model, NULL, "");
+  BF_REQUIRE(opset <= BF_NEWEST_OPSET,
+             "the model uses opset %d, and the newest supported is %d. Export it with an older opset_version.", opset,
+             BF_NEWEST_OPSET);
+  BF_REQUIRE(model->graph.outputs.count, "the model has no outputs. Export it again.");
+  // One that is only in a branch may never be reached.
+  for (size_t i = 0; i < survey.count; i++)
+    if (!survey.items[i].row && survey.items[i].is_certain) return bf_survey_refusal(&model->arena, survey);
+  return BF_OK;
+}
+
+static bf_status import_model(bf_onnx_model *model, const bf_options *options, bf_graph *graph) {
+  const bf_survey survey = bf_survey_model(model);
+  BF_TRY(check_model(model, survey));
+  bf_bound_inputs inputs = {0};
+  BF_TRY(bf_bind_inputs(model, options, &inputs));
+  bool *promoted = bf_arena_alloc(&model->arena, inputs.count, sizeof *promoted);
+  for (;;) {
+    bf_importer importer = {.model = model, .graph = graph, .inputs = inputs, .promoted = promoted};
+    bf_status status = try_import(&importer);
+    if (!status || (!importer.wants_retry && !importer.met_unsupported)) return status;
+    bf_status_free(status);
+    if (!importer.wants_retry) return bf_survey_refusal(&model->arena, survey);
+    bf_graph_free(graph);
+    bf_graph_init(graph);
+  }
+}
+
+bf_status bf_import(const char *path, const bf_options *options, bf_graph *graph) {
+  bf_onnx_model model;
+  bf_status status = bf_onnx_model_read(path, &model);
+  if (!status) status = bf_status_prefix(import_model(&model, options, graph), "%s", path);
+  BF_PUSH(graph->files, model.file);
+  model.file = (bf_bytes){0};
+  bf_onnx_model_free(&model);
+  return status;
+}
