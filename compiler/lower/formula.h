@@ -31,6 +31,13 @@ static inline bf_expr bf_strided(bf_op *op, bf_expr a, int64_t scale, bf_expr b)
   return bf_add(op, bf_affine(op->pool, a, scale, 0), b);
 }
 
+// A float as the nearest value of an integer type. Ties go to even.
+static inline bf_expr bf_round_into(bf_op *op, bf_dtype dtype, bf_expr a) {
+  const bool is_signed = bf_dtype_is_signed_integer(dtype);
+  const double limit = ldexp(1, 8 * (int)bf_dtype_size(dtype) - is_signed);
+  return bf_cast(op->pool, dtype, bf_limit(op, bf_unary(op->pool, BF_RINT, a), is_signed ? -limit : 0, limit - 1));
+}
+
 // node[index] in the compute type of `dtype`, without rounding to 16 bits.
 static inline bf_expr bf_load_as(bf_op *op, bf_dtype dtype, bf_node *node, const bf_index *index) {
   return bf_cast(op->pool, bf_compute_type(dtype), bf_load(op->graph, node, index));
@@ -45,6 +52,12 @@ static inline bf_index bf_moved(const bf_index *index, int axis, bf_expr positio
 static inline bf_expr bf_load_moved(bf_op *op, bf_node *node, const bf_index *index, int axis, bf_expr position) {
   const bf_index moved = bf_moved(index, axis, position);
   return bf_load(op->graph, node, &moved);
+}
+
+// An integer from a tensor as an index in [0, max]. Any other value is an error when it is evaluated.
+static inline bf_expr bf_checked_count(bf_op *op, bf_expr integer, int64_t max) {
+  const bf_expr wide = bf_cast(op->pool, BF_I64, integer);
+  return bf_checked_index(op, bf_where(op, bf_not(op, bf_below(op, wide, 0)), wide, (double)max + 1), max + 1);
 }
 
 // The narrowest type for tensors of positions in [-limit, limit]. GPUs have no 64-bit integer units.

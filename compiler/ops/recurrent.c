@@ -1,0 +1,266 @@
+// RNN, GRU and LSTM, unrolled over time. Each gate of a step is a contraction of its own with the state's shape, so the
+// cell reads all of them at one index and can fuse with them.
+#include "compiler/lower/named_activation.h"
+
+// A row's variant is its number of gates.
+enum { RNN = 1, GRU = 3, LSTM = 4 };
+enum { IN_X, IN_W, IN_R, IN_BIAS, IN_LENGTHS, IN_H, IN_C, IN_PEEPHOLES };
+enum { FORWARD, REVERSE, BIDIRECTIONAL };
+enum { MAX_STEPS = 1 << 14 };
+
+typedef struct network {
+  bf_op *op;
+  bf_node *x;  // [step, batch, feature]
+  int64_t steps, batch, hidden, directions;
+  int direction;
+  bool batch_first;
+  bf_node *lengths;  // NULL if every sequence runs to the end
+  bf_activation activations[2][3];
+  double clip;
+} network;
+
+// One direction, on its way through time.
+typedef struct walk {
+  const network *net;
+  bf_op *op;
+  bf_expr direction;
+  const bf_activation *activations;
+  bf_shape shape;      // of the state
+  bf_index at;         // in the state
+  bf_node *projected;  // [step, batch, gate * hidden], or NULL if each step projects its own input
+  int64_t step;
+  bf_node *h, *c;  // NULL while they are zero
+} walk;
+
+static bf_status read_activations(network *net) {
+  bf_op *op = net->op;
+  static const char *const defaults[] = {"Sigmoid", "Tanh", "Tanh"};
+  const size_t each = op->variant == RNN ? 1 : (size_t)op->variant - 1, needed = each * (size_t)net->directions;
+  const bf_strings names = bf_attribute_strings(op, "activations");
+  // The default of RNN, which exporters copy, has two names even for one direction.
+  BF_REQUIRE(names.count == 0 || names.count == needed || (op->variant == RNN && names.count == 2),
+             "attribute activations has %zu names, and this node needs %zu", names.count, needed);
+  bf_floats alphas = bf_attribute_floats(op, "activation_alpha"), betas = bf_attribute_floats(op, "activation_beta");
+  for (size_t i = 0; i < needed; i++) {
+    const char *name = names.count ? names.items[i] : defaults[op->variant == RNN ? 1 : i % each];
+    BF_TRY(bf_activation_find(op, name, &alphas, &betas, &net->activations[i / each][i % each]));
+  }
+  net->clip = bf_attribute_float(op, "clip", INFINITY);
+  BF_REQUIRE(net->clip > 0, "attribute clip is %g, and must be positive", net->clip);
+  return BF_OK;
+}
+
+static bf_status check_inputs(const network *net) {
+  bf_op *op = net->op;
+  const int64_t directions = net->directions, rows = op->variant * net->hidden;
+  const bf_shape state = net->batch_first ? *BF_SHAPE(net->batch, directions, net->hidden)
+                                          : *BF_SHAPE(directions, net->batch, net->hidden);
+  for (int i = IN_W; i <= IN_PEEPHOLES; i++)
+    BF_TRY(i == IN_LENGTHS ? bf_check_type(op, i, BF_INDICES) : bf_check_same_type(op, i, IN_X));
+  BF_TRY(bf_check_input_shape(op, IN_W, BF_SHAPE(directions, rows, net->x->shape.dims[2])));
+  BF_TRY(bf_check_input_shape(op, IN_R, BF_SHAPE(directions, rows, net->hidden)));
+  BF_TRY(bf_check_input_shape(op, IN_BIAS, BF_SHAPE(directions, 2 * rows)));
+  BF_TRY(bf_check_input_shape(op, IN_LENGTHS, BF_SHAPE(net->batch)));
+  BF_TRY(bf_check_input_shape(op, IN_H, &state));
+  BF_TRY(bf_check_input_shape(op, IN_C, &state));
+  BF_TRY(bf_check_input_shape(op, IN_PEEPHOLES, BF_SHAPE(directions, 3 * net->hidden)));
+  BF_REQUIRE(net->steps > 0 && net->steps <= MAX_STEPS,
+             "the sequence has %" PRId64 " steps, and 1 to %d can be unrolled. Run it in pieces, passing the state on",
+             net->steps, MAX_STEPS);
+  return bf_check_shape(op, BF_SHAPE(net->steps, directions, net->batch, rows));
+}
+
+static bf_status read_lengths(network *net) {
+  net->lengths = net->op->inputs[IN_LENGTHS];
+  if (!net->lengths || !net->lengths->is_constant) return BF_OK;
+  bf_ints lengths;
+  BF_TRY(bf_input_ints(net->op, IN_LENGTHS, &lengths));
+  for (size_t i = 0; i < lengths.count; i++)
+    if (lengths.items[i] != net->steps) return BF_OK;
+  net->lengths = NULL;
+  return BF_OK;
+}
+
+static bf_status read_network(bf_op *op, network *net) {
+  BF_TRY(bf_check_type(op, IN_X, BF_FLOATS));
+  BF_TRY(bf_check_rank(op, IN_X, 3, 3));
+  BF_TRY(bf_check_rank(op, IN_R, 3, 3));
+  *net = (network){.op = op, .batch_first = bf_attribute_int(op, "layout", 0) != 0};
+  BF_TRY(bf_attribute_choice(op, "direction", "forward reverse bidirectional", &net->direction));
+  net->x = net->batch_first ? bf_transpose(op, op->inputs[IN_X], (int[]){1, 0, 2}) : op->inputs[IN_X];
+  net->steps = net->x->shape.dims[0];
+  net->batch = net->x->shape.dims[1];
+  net->hidden = op->inputs[IN_R]->shape.dims[2];
+  net->directions = net->direction == BIDIRECTIONAL ? 2 : 1;
+  BF_REQUIRE(bf_attribute_int(op, "hidden_size", net->hidden) == net->hidden,
+             "attribute hidden_size disagrees with the recurrence weights %s",
+             bf_shape_text(op, &op->inputs[IN_R]->shape));
+  BF_TRY(check_inputs(net));
+  BF_TRY(read_lengths(net));
+  return read_activations(net);
+}
+
+// Whether the steps of x come from different nodes, as the output of a recurrent layer below does. Projecting all steps
+// at once would then wait for that whole layer, where step by step the layers of a stack run side by side.
+static bool arrives_step_by_step(const network *net) {
+  bf_op *op = net->op;
+  if (net->direction == BIDIRECTIONAL || bf_shape_count(&net->x->shape) == 0) return false;
+  bf_index at = bf_output_axes(op->pool, &net->x->shape);
+  const bf_expr first = bf_load_moved(op, net->x, &at, 0, bf_int(op->pool, 0));
+  const bf_expr last = bf_load_moved(op, net->x, &at, 0, bf_int(op->pool, net->steps - 1));
+  return first->op == BF_LOAD && last->op == BF_LOAD && first->node != last->node;
+}
+
+// Element `gate * hidden + unit` of this direction's row of an input.
+static bf_expr gate_row(const walk *w, int gate) {
+  return bf_affine(w->op->pool, w->at.at[1], 1, gate * w->net->hidden);
+}
+
+// x[..., k] * weights[direction, row, k], summed over k into `shape`.
+static bf_node *project(const walk *w, bf_node *x, int weights, const bf_shape *shape, bf_expr row) {
+  bf_op *op = w->op;
+  const int last = shape->rank - 1;
+  const bf_shape over = *BF_SHAPE(x->shape.dims[last]);
+  const bf_index at = bf_output_axes(op->pool, shape);
+  const bf_expr k = bf_reduced_axes(op->pool, &over).at[0];
+  const bf_expr product = bf_mul(op, bf_load_moved(op, x, &at, last, k),
+                                 bf_load(op->graph, op->inputs[weights], BF_AT(w->direction, row, k)));
+  return bf_reduce(op->graph, BF_ADD, product->type, shape, &over, product);
+}
+
+// Adding -0 changes no value, so the term drops out.
+static bf_expr no_term(const walk *w) { return bf_number(w->op->pool, w->net->x->dtype, -0.0); }
+
+static bf_expr parameter(const walk *w, int input, int gate) {
+  bf_node *node = w->op->inputs[input];
+  return node ? bf_load(w->op->graph, node, BF_AT(w->direction, gate_row(w, gate))) : no_term(w);
+}
+
+static bf_expr state(const walk *w, bf_node *node) {
+  return node ? bf_load(w->op->graph, node, &w->at) : bf_number(w->op->pool, w->net->x->dtype, 0);
+}
+
+static bf_expr from_input(const walk *w, int gate) {
+  bf_op *op = w->op;
+  const bf_expr sum =
+      w->projected ? bf_load(op->graph, w->projected, BF_AT(bf_int(op->pool, w->step), w->at.at[0], gate_row(w, gate)))
+                   : state(w, project(w, bf_take(op, w->net->x, 0, w->step), IN_W, &w->shape, gate_row(w, gate)));
+  return bf_add(op, sum, parameter(w, IN_BIAS, gate));
+}
+
+static bf_expr from_state(const walk *w, bf_node *h, int gate) {
+  const bf_expr sum = h ? state(w, project(w, h, IN_R, &w->shape, gate_row(w, gate))) : no_term(w);
+  return bf_add(w->op, sum, parameter(w, IN_BIAS, w->op->variant + gate));
+}
+
+static bf_expr gate_sum(const walk *w, int gate) {
+  return bf_add(w->op, from_input(w, gate), from_state(w, w->h, gate));
+}
+
+static bf_expr activate(const walk *w, int which, bf_expr sum) {
+  return bf_activate(w->op, &w->activations[which], bf_limit(w->op, sum, -w->net->clip, w->net->clip));
+}
+
+static bf_expr complement(bf_op *op, bf_expr x) { return bf_sub(op, bf_like(op, x, 1), x); }
+
+// `value` in the sequences that reach this step, and `ended` in the others.
+static bf_node *while_running(const walk *w, bf_dtype dtype, bf_expr value, bf_expr ended) {
+  bf_op *op = w->op;
+  if (w->net->lengths) {
+    const bf_expr length = bf_checked_count(op, bf_load(op->graph, w->net->lengths, BF_AT(w->at.at[0])), w->net->steps);
+    value = bf_select(op->pool, bf_less(op, bf_int(op->pool, w->step), length), value, ended);
+  }
+  return bf_map(op->graph, dtype, &w->shape, value);
+}
+
+static bf_expr gru_cell(const walk *w) {
+  enum { UPDATE, RESET, CANDIDATE };
+  bf_op *op = w->op;
+  const bf_expr update = activate(w, 0, gate_sum(w, UPDATE)), reset = activate(w, 0, gate_sum(w, RESET));
+  bf_expr recurrent;
+  if (bf_attribute_int(op, "linear_before_reset", 0)) {
+    recurrent = bf_mul(op, reset, from_state(w, w->h, CANDIDATE));
+  } else {
+    bf_node *kept = w->h ? bf_map(op->graph, w->h->dtype, &w->shape, bf_mul(op, reset, state(w, w->h))) : NULL;
+    recurrent = from_state(w, kept, CANDIDATE);
+  }
+  const bf_expr candidate = activate(w, 1, bf_add(op, from_input(w, CANDIDATE), recurrent));
+  return bf_add(op, bf_mul(op, complement(op, update), candidate), bf_mul(op, update, state(w, w->h)));
+}
+
+static bf_expr lstm_gate(const walk *w, int gate) {
+  bf_expr sum = gate_sum(w, gate);
+  if (w->op->inputs[IN_PEEPHOLES])
+    sum = bf_add(w->op, sum, bf_mul(w->op, parameter(w, IN_PEEPHOLES, gate), state(w, w->c)));
+  return activate(w, 0, sum);
+}
+
+// Moves the cell state on, which stays in the compute type.
+static bf_expr lstm_cell(walk *w) {
+  enum { INPUT, OUTPUT, FORGET, CANDIDATE };
+  bf_op *op = w->op;
+  const bf_expr input = lstm_gate(w, INPUT), old = state(w, w->c);
+  bf_expr cell = bf_mul(op, input, activate(w, 1, gate_sum(w, CANDIDATE)));
+  if (w->c) {
+    const bf_expr forget = bf_attribute_int(op, "input_forget", 0) ? complement(op, input) : lstm_gate(w, FORGET);
+    cell = bf_add(op, bf_mul(op, forget, old), cell);
+  }
+  w->c = while_running(w, cell->type, cell, old);
+  return bf_mul(op, lstm_gate(w, OUTPUT), bf_activate(op, &w->activations[2], state(w, w->c)));
+}
+
+static bf_node *initial_state(const network *net, int input, int direction) {
+  bf_node *given = net->op->inputs[input];
+  return given ? bf_take(net->op, given, net->batch_first, direction) : NULL;
+}
+
+// Gives this direction's part of each output.
+static bf_status run_direction(const network *net, int direction, bf_node **y, bf_node **h, bf_node **c) {
+  bf_op *op = net->op;
+  const bf_dtype dtype = net->x->dtype;
+  walk w = {net,
+            op,
+            bf_int(op->pool, direction),
+            net->activations[direction],
+            *BF_SHAPE(net->batch, net->hidden),
+            .h = initial_state(net, IN_H, direction),
+            .c = initial_state(net, IN_C, direction)};
+  w.at = bf_output_axes(op->pool, &w.shape);
+  if (!arrives_step_by_step(net)) {
+    const bf_shape all = *BF_SHAPE(net->steps, net->batch, op->variant * net->hidden);
+    w.projected = project(&w, net->x, IN_W, &all, bf_output_axes(op->pool, &all).at[2]);
+  }
+  bf_node **outputs = bf_arena_alloc(op->scratch, (size_t)net->steps, sizeof(bf_node *));
+  for (int64_t i = 0; i < net->steps; i++) {
+    w.step = direction == 1 || net->direction == REVERSE ? net->steps - 1 - i : i;
+    const bf_expr next = op->variant == LSTM  ? lstm_cell(&w)
+                         : op->variant == GRU ? gru_cell(&w)
+                                              : activate(&w, 0, gate_sum(&w, 0));
+    w.h = while_running(&w, dtype, next, state(&w, w.h));
+    outputs[w.step] = while_running(&w, dtype, state(&w, w.h), state(&w, NULL));
+  }
+  *h = w.h;
+  *c = w.c ? bf_convert(op, w.c, dtype) : NULL;
+  return bf_stack(op, outputs, (size_t)net->steps, 0, y);
+}
+
+static bf_status lower_recurrent(bf_op *op) {
+  network net;
+  BF_TRY(read_network(op, &net));
+  bf_node *y[2], *h[2], *c[2];
+  const size_t directions = (size_t)net.directions;
+  for (size_t i = 0; i < directions; i++) BF_TRY(run_direction(&net, (int)i, &y[i], &h[i], &c[i]));
+  BF_TRY(bf_stack(op, y, directions, 1, &op->outputs[0]));
+  if (net.batch_first) op->outputs[0] = bf_transpose(op, op->outputs[0], (int[]){2, 0, 1, 3});
+  BF_TRY(bf_stack(op, h, directions, net.batch_first, &op->outputs[1]));
+  return op->variant == LSTM ? bf_stack(op, c, directions, net.batch_first, &op->outputs[2]) : BF_OK;
+}
+
+#define ATTRIBUTES "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence"
+#define NOTE "Unrolled, up to 16,384 steps."
+
+BF_OPERATORS(recurrent) = {
+    {"RNN", lower_recurrent, 3, 6, .attributes = ATTRIBUTES, .variant = RNN, .note = NOTE},
+    {"GRU", lower_recurrent, 3, 6, .attributes = ATTRIBUTES " linear_before_reset", .variant = GRU, .note = NOTE},
+    {"LSTM", lower_recurrent, 3, 8, .attributes = ATTRIBUTES " input_forget", .variant = LSTM, .note = NOTE},
+    {0}};
