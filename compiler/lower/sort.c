@@ -89,6 +89,17 @@ bf_node *bf_sort_order(bf_op *op, bf_node *x, int64_t keep, bool descending) {
   return bf_map(op->graph, s.type, &shape, bf_plus(op, entry, -1));
 }
 
+bf_node *bf_extreme_position(bf_op *op, bf_node *x, int axis, bf_expr_op extreme, bool last) {
+  const int64_t length = x->shape.dims[axis];
+  const bf_reduction row = bf_reduction_over(op, &x->shape, 1U << axis, true);
+  const bf_expr value = bf_load(op->graph, x, &row.at);
+  const bf_expr best = bf_load_broadcast(op, bf_reduction_node(op, &row, extreme, value), &row.at);
+  const bf_expr wins = bf_or(op, bf_equal(op, value, best), bf_is_nan(op, value));
+  const bf_expr position = bf_cast(op->pool, bf_position_type(length), row.at.at[axis]);
+  return bf_reduction_node(op, &row, last ? BF_MAX : BF_MIN,
+                           bf_where(op, wins, position, last ? 0 : (double)length - 1));
+}
+
 // After a stage, each element holds the total of the `reach` elements that end at it.
 bf_node *bf_running_total(bf_op *op, bf_expr_op combine, bf_node *x, int axis, bf_node *runs) {
   const bf_dtype type = bf_compute_type(x->dtype);

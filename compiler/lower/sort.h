@@ -11,6 +11,9 @@ enum { BF_SMALL_WORK = 1 << 20 };
 // is the largest value. x has elements, and `keep` is from 1 to the length of a row.
 bf_node *bf_sort_order(bf_op *op, bf_node *x, int64_t keep, bool descending);
 
+// The first or last position of the extreme along `axis`, which stays with extent 1. NaN beats every number.
+bf_node *bf_extreme_position(bf_op *op, bf_node *x, int axis, bf_expr_op extreme, bool last);
+
 // Each element of x combined with all before it along `axis`, in the compute type. `runs` is NULL, or broadcasts to x
 // and is sorted along the axis; the total then starts afresh wherever its value changes.
 bf_node *bf_running_total(bf_op *op, bf_expr_op combine, bf_node *x, int axis, bf_node *runs);

@@ -1,18 +1,6 @@
 // Operators that look along one axis for its extremes, its order or its running totals.
 #include "compiler/lower/sort.h"
 
-// The first or last position of the extreme along `axis`, which stays with extent 1. NaN beats every number.
-static bf_node *extreme_position(bf_op *op, bf_node *x, int axis, bf_expr_op extreme, bool last) {
-  const int64_t length = x->shape.dims[axis];
-  const bf_reduction row = bf_reduction_over(op, &x->shape, 1U << axis, true);
-  const bf_expr value = bf_load(op->graph, x, &row.at);
-  const bf_expr best = bf_load_broadcast(op, bf_reduction_node(op, &row, extreme, value), &row.at);
-  const bf_expr wins = bf_or(op, bf_equal(op, value, best), bf_is_nan(op, value));
-  const bf_expr position = bf_cast(op->pool, bf_position_type(length), row.at.at[axis]);
-  return bf_reduction_node(op, &row, last ? BF_MAX : BF_MIN,
-                           bf_where(op, wins, position, last ? 0 : (double)length - 1));
-}
-
 static bf_status lower_arg_extreme(bf_op *op) {
   BF_TRY(bf_check_type(op, 0, BF_NUMBERS));
   bf_node *x = op->inputs[0];
@@ -20,7 +8,7 @@ static bf_status lower_arg_extreme(bf_op *op) {
   BF_TRY(bf_attribute_axis(op, "axis", 0, x->shape.rank, &axis));
   BF_REQUIRE(x->shape.dims[axis] > 0, "axis %d of the input %s is empty", axis, bf_shape_text(op, &x->shape));
   const bool last = bf_attribute_int(op, "select_last_index", 0) != 0;
-  bf_node *position = bf_convert(op, extreme_position(op, x, axis, (bf_expr_op)op->variant, last), BF_I64);
+  bf_node *position = bf_convert(op, bf_extreme_position(op, x, axis, (bf_expr_op)op->variant, last), BF_I64);
   op->outputs[0] = bf_attribute_int(op, "keepdims", 1) ? position : bf_take(op, position, axis, 0);
   return BF_OK;
 }
@@ -38,7 +26,7 @@ static bf_status lower_hardmax(bf_op *op) {
     axis = 1;
   }
   const bf_index at = bf_output_axes(op->pool, &x->shape);
-  const bf_expr best = bf_load_broadcast(op, extreme_position(op, x, axis, BF_MAX, false), &at);
+  const bf_expr best = bf_load_broadcast(op, bf_extreme_position(op, x, axis, BF_MAX, false), &at);
   const bf_expr is_best = bf_equal(op, best, bf_cast(op->pool, best->type, at.at[axis]));
   op->outputs[0] = bf_reshape(op, bf_map(op->graph, x->dtype, &x->shape, bf_cast(op->pool, x->dtype, is_best)), &shape);
   return BF_OK;
@@ -60,7 +48,7 @@ static bf_status lower_top_k(bf_op *op) {
     BF_TRY(bf_check_shape(op, BF_SHAPE(4, bf_shape_count(&x->shape))));  // the sort pads its runs
     const bool largest = bf_attribute_int(op, "largest", 1) != 0;
     order = k == 1 && largest
-                ? extreme_position(op, x, axis, BF_MAX, false)
+                ? bf_extreme_position(op, x, axis, BF_MAX, false)
                 : bf_rows_back(op, bf_sort_order(op, bf_rows_along(op, x, axis), k, largest), &shape, axis);
   }
   const bf_index at = bf_output_axes(op->pool, &shape);

@@ -1,5 +1,4 @@
-// RNN, GRU and LSTM, unrolled over time. Each gate of a step is a contraction of its own with the state's shape, so the
-// cell reads all of them at one index and can fuse with them.
+// RNN, GRU and LSTM, unrolled over time. A step is one contraction for all gates, and maps for the cell.
 #include "compiler/lower/named_activation.h"
 
 // A row's variant is its number of gates.
@@ -25,11 +24,11 @@ typedef struct walk {
   bf_op *op;
   bf_expr direction;
   const bf_activation *activations;
-  bf_shape shape;      // of the state
-  bf_index at;         // in the state
-  bf_node *projected;  // [step, batch, gate * hidden], or NULL if each step projects its own input
+  bf_shape shape;  // of the state
+  bf_index at;     // in the state
   int64_t step;
-  bf_node *h, *c;  // NULL while they are zero
+  bf_node *of_input, *of_state;  // this step's products with the weights
+  bf_node *h, *c;                // NULL while they are zero
 } walk;
 
 static bf_status read_activations(network *net) {
@@ -116,16 +115,19 @@ static bf_expr gate_row(const walk *w, int gate) {
   return bf_affine(w->op->pool, w->at.at[1], 1, gate * w->net->hidden);
 }
 
-// x[..., k] * weights[direction, row, k], summed over k into `shape`.
-static bf_node *project(const walk *w, bf_node *x, int weights, const bf_shape *shape, bf_expr row) {
+// x times the weights of `gates` gates from `first` on, along the last axis of x.
+static bf_node *project(const walk *w, bf_node *x, int weights, int first, int gates) {
   bf_op *op = w->op;
-  const int last = shape->rank - 1;
-  const bf_shape over = *BF_SHAPE(x->shape.dims[last]);
-  const bf_index at = bf_output_axes(op->pool, shape);
+  bf_shape shape = x->shape;
+  const int last = shape.rank - 1;
+  const bf_shape over = *BF_SHAPE(shape.dims[last]);
+  shape.dims[last] = gates * w->net->hidden;
+  const bf_index at = bf_output_axes(op->pool, &shape);
   const bf_expr k = bf_reduced_axes(op->pool, &over).at[0];
+  const bf_expr row = bf_affine(op->pool, at.at[last], 1, first * w->net->hidden);
   const bf_expr product = bf_mul(op, bf_load_moved(op, x, &at, last, k),
                                  bf_load(op->graph, op->inputs[weights], BF_AT(w->direction, row, k)));
-  return bf_reduce(op->graph, BF_ADD, product->type, shape, &over, product);
+  return bf_reduce(op->graph, BF_ADD, product->type, &shape, &over, product);
 }
 
 // Adding -0 changes no value, so the term drops out.
@@ -140,21 +142,21 @@ static bf_expr state(const walk *w, bf_node *node) {
   return node ? bf_load(w->op->graph, node, &w->at) : bf_number(w->op->pool, w->net->x->dtype, 0);
 }
 
-static bf_expr from_input(const walk *w, int gate) {
-  bf_op *op = w->op;
-  const bf_expr sum =
-      w->projected ? bf_load(op->graph, w->projected, BF_AT(bf_int(op->pool, w->step), w->at.at[0], gate_row(w, gate)))
-                   : state(w, project(w, bf_take(op, w->net->x, 0, w->step), IN_W, &w->shape, gate_row(w, gate)));
-  return bf_add(op, sum, parameter(w, IN_BIAS, gate));
+// One gate's part of a [batch, gate * hidden] projection, which is NULL for zeros.
+static bf_expr gate_part(const walk *w, bf_node *projection, int gate) {
+  return projection ? bf_load_moved(w->op, projection, &w->at, 1, gate_row(w, gate)) : no_term(w);
 }
 
-static bf_expr from_state(const walk *w, bf_node *h, int gate) {
-  const bf_expr sum = h ? state(w, project(w, h, IN_R, &w->shape, gate_row(w, gate))) : no_term(w);
-  return bf_add(w->op, sum, parameter(w, IN_BIAS, w->op->variant + gate));
+static bf_expr from_input(const walk *w, int gate) {
+  return bf_add(w->op, gate_part(w, w->of_input, gate), parameter(w, IN_BIAS, gate));
+}
+
+static bf_expr from_state(const walk *w, bf_expr product, int gate) {
+  return bf_add(w->op, product, parameter(w, IN_BIAS, w->op->variant + gate));
 }
 
 static bf_expr gate_sum(const walk *w, int gate) {
-  return bf_add(w->op, from_input(w, gate), from_state(w, w->h, gate));
+  return bf_add(w->op, from_input(w, gate), from_state(w, gate_part(w, w->of_state, gate), gate));
 }
 
 static bf_expr activate(const walk *w, int which, bf_expr sum) {
@@ -173,16 +175,19 @@ static bf_node *while_running(const walk *w, bf_dtype dtype, bf_expr value, bf_e
   return bf_map(op->graph, dtype, &w->shape, value);
 }
 
+// Whether the candidate of a GRU takes its product after the reset, and so cannot share the other gates'.
+static bool resets_first(bf_op *op) { return op->variant == GRU && !bf_attribute_int(op, "linear_before_reset", 0); }
+
 static bf_expr gru_cell(const walk *w) {
   enum { UPDATE, RESET, CANDIDATE };
   bf_op *op = w->op;
   const bf_expr update = activate(w, 0, gate_sum(w, UPDATE)), reset = activate(w, 0, gate_sum(w, RESET));
   bf_expr recurrent;
-  if (bf_attribute_int(op, "linear_before_reset", 0)) {
-    recurrent = bf_mul(op, reset, from_state(w, w->h, CANDIDATE));
+  if (!resets_first(op)) {
+    recurrent = bf_mul(op, reset, from_state(w, gate_part(w, w->of_state, CANDIDATE), CANDIDATE));
   } else {
     bf_node *kept = w->h ? bf_map(op->graph, w->h->dtype, &w->shape, bf_mul(op, reset, state(w, w->h))) : NULL;
-    recurrent = from_state(w, kept, CANDIDATE);
+    recurrent = from_state(w, gate_part(w, kept ? project(w, kept, IN_R, CANDIDATE, 1) : NULL, 0), CANDIDATE);
   }
   const bf_expr candidate = activate(w, 1, bf_add(op, from_input(w, CANDIDATE), recurrent));
   return bf_add(op, bf_mul(op, complement(op, update), candidate), bf_mul(op, update, state(w, w->h)));
@@ -226,13 +231,13 @@ static bf_status run_direction(const network *net, int direction, bf_node **y, b
             .h = initial_state(net, IN_H, direction),
             .c = initial_state(net, IN_C, direction)};
   w.at = bf_output_axes(op->pool, &w.shape);
-  if (!arrives_step_by_step(net)) {
-    const bf_shape all = *BF_SHAPE(net->steps, net->batch, op->variant * net->hidden);
-    w.projected = project(&w, net->x, IN_W, &all, bf_output_axes(op->pool, &all).at[2]);
-  }
+  bf_node *projected = arrives_step_by_step(net) ? NULL : project(&w, net->x, IN_W, 0, op->variant);
   bf_node **outputs = bf_arena_alloc(op->scratch, (size_t)net->steps, sizeof(bf_node *));
   for (int64_t i = 0; i < net->steps; i++) {
     w.step = direction == 1 || net->direction == REVERSE ? net->steps - 1 - i : i;
+    w.of_input = projected ? bf_take(op, projected, 0, w.step)
+                           : project(&w, bf_take(op, net->x, 0, w.step), IN_W, 0, op->variant);
+    w.of_state = w.h ? project(&w, w.h, IN_R, 0, op->variant - resets_first(op)) : NULL;
     const bf_expr next = op->variant == LSTM  ? lstm_cell(&w)
                          : op->variant == GRU ? gru_cell(&w)
                                               : activate(&w, 0, gate_sum(&w, 0));
