@@ -50,7 +50,7 @@ bf_status bf_activation_find(bf_op *op, const char *name, bf_floats *alphas, bf_
     if (kinds[i].parameters > 1) out->beta = take(betas, kinds[i].beta);
     return BF_OK;
   }
-  return bf_bad_input("the activation %s is unknown", bf_quoted(op, name));
+  return bf_bad_input("the activation %s is unknown", bf_op_quoted(op, name));
 }
 
 bf_expr bf_activate(bf_op *op, const bf_activation *activation, bf_expr x) {
