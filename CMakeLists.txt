@@ -16,7 +16,11 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJEC
 
 option(BUILD_TESTING "Build the tests" ON)
 option(BF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
-if(BF_SANITIZE)
+option(BF_FUZZ "Build the libFuzzer programs, with those sanitizers; needs clang" OFF)
+if(BF_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+if(BF_SANITIZE OR BF_FUZZ)
   add_compile_options(-g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
@@ -90,6 +94,13 @@ if(NOT EXISTS ${PROJECT_SOURCE_DIR}/api/compile.c)
     target_sources(bf_base PRIVATE ${PROJECT_BINARY_DIR}/generated/${name}.c)
   endforeach()
 endif()
+
+add_executable(run_model examples/c/run_model.c)
+target_link_libraries(run_model PRIVATE blockfuse_runtime)
+
+install(TARGETS blockfuse DESTINATION bin)
+install(TARGETS blockfuse_runtime blockfuse_emulator DESTINATION lib)
+install(FILES include/blockfuse.h DESTINATION include)
 
 if(BUILD_TESTING)
   include(cmake/tests.cmake)

@@ -20,6 +20,14 @@ bool bf_ends_with(const char *path, const char *end) {
   return strlen(path) >= strlen(end) && strcmp(path + strlen(path) - strlen(end), end) == 0;
 }
 
+// AddressSanitizer does not know where a mapped file ends inside its last page, unless it is told.
+void __asan_poison_memory_region(const volatile void *start, size_t size) __attribute__((weak));
+void __asan_unpoison_memory_region(const volatile void *start, size_t size) __attribute__((weak));
+
+static void mark_tail(bf_bytes file, void (*mark)(const volatile void *, size_t)) {
+  if (mark) mark((const char *)file.data + file.size, -file.size % (size_t)sysconf(_SC_PAGESIZE));
+}
+
 static const char *way_out(int error) {
   switch (error) {
     case ENOSPC:
@@ -50,6 +58,7 @@ static bf_status map_descriptor(int descriptor, const char *path, bf_bytes *file
   const void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (data == MAP_FAILED) return system_error(path, "map", errno);
   *file = (bf_bytes){data, (size_t)info.st_size};
+  mark_tail(*file, __asan_poison_memory_region);
   return BF_OK;
 }
 
@@ -63,7 +72,10 @@ bf_status bf_file_map(const char *path, bf_bytes *file) {
 }
 
 void bf_file_unmap(bf_bytes *file) {
-  if (file->size) munmap((void *)file->data, file->size);
+  if (file->size) {
+    mark_tail(*file, __asan_unpoison_memory_region);
+    munmap((void *)file->data, file->size);
+  }
   *file = (bf_bytes){0};
 }
 

@@ -1,0 +1,68 @@
+"""Writes the first inputs of one fuzz target: seeds.py READER FOLDER."""
+
+import shutil
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import external_data_helper, helper, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from harness.builder import Builder
+from harness.command import ROOT
+
+TYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
+SHAPES = [(), (0, 2), (3,), (2, 1, 3)]
+
+
+def arrays():
+    return [Builder().random(shape, dtype) for dtype in TYPES for shape in SHAPES]
+
+
+def write_npy(folder):
+    for index, array in enumerate(arrays()):
+        with (folder / f"{index}.npy").open("wb") as file:
+            stored = array.astype(array.dtype.newbyteorder("<>"[index % 5 % 2]), order="CF"[index % 3 % 2])
+            np.lib.format.write_array(file, stored, version=(1 + index % 3, 0))
+
+
+def write_pb(folder):
+    for index, array in enumerate(arrays()):
+        onnx.save_tensor(numpy_helper.from_array(array, "raw"), folder / f"raw{index}.pb")
+        listed = helper.make_tensor("listed", helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array.ravel())
+        onnx.save_tensor(listed, folder / f"listed{index}.pb")
+
+
+def write_bfm(folder):
+    for file in (ROOT / "tests").rglob("*.bfm"):
+        shutil.copy(file, folder)
+
+
+def with_constant_integers(case):
+    """Operands such as shapes and axes must be constants, or the import stops before the operator."""
+    model = case.model
+    for port, value in zip(model.graph.input, case.data_sets[0][0], strict=False):
+        if isinstance(value, np.ndarray) and value.size <= 8 and (value.dtype.kind in "ib" or value.ndim < 2):
+            model.graph.initializer.append(numpy_helper.from_array(value, port.name))
+    return model
+
+
+def write_onnx(folder):
+    """ONNX's own node tests, which use every operator and attribute, and a model whose weights are the file itself."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for case in collect_testcases():
+            data = with_constant_integers(case).SerializeToString()
+            if len(data) < 4096:
+                (folder / f"{case.name}.onnx").write_bytes(data)
+    g = Builder()
+    model = g.model(g.op("MatMul", g.feed(g.random([2, 3]), dims=["batch", 3]), g.weight([3, 2])))
+    external_data_helper.set_external_data(model.graph.initializer[0], "input", offset=4, length=24)
+    model.graph.initializer[0].ClearField("raw_data")
+    (folder / "external.onnx").write_bytes(model.SerializeToString())
+
+
+if __name__ == "__main__":
+    {"npy": write_npy, "pb": write_pb, "bfm": write_bfm, "onnx": write_onnx}[sys.argv[1]](Path(sys.argv[2]))

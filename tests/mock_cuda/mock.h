@@ -1,0 +1,19 @@
+// A stand-in for libcuda.so.1, built against NVIDIA's cuda.h, so that the GPU path of the host code runs with no GPU.
+// Kernels run in the emulator. Queued work is done only when its stream is synchronised, so a missing wait shows as
+// wrong values. Its clock is made up: a kernel takes 2 us, and the first after a large fill 5 us more.
+//
+// BLOCKFUSE_MOCK_GPU="NAME,SM,SM_COUNT" picks the GPU, and "none" a driver that finds none. The default is an H100.
+#ifndef BF_TESTS_MOCK_CUDA_MOCK_H
+#define BF_TESTS_MOCK_CUDA_MOCK_H
+
+typedef struct bf_mock_cuda {
+  int calls, fail_at;  // the call that brings `calls` to `fail_at` runs out of memory; calls that free do not count
+  int live;            // contexts, modules, blocks of memory, streams, graphs and events
+  int allocations, synchronisations, kernel_launches, cooperative_launches, graph_launches, graphs_made;
+  int cubins_loaded, ptx_loaded;
+  int pushed;  // contexts that are current, over all threads
+} bf_mock_cuda;
+
+// The library exports one of these, named bf_mock_cuda_state.
+
+#endif

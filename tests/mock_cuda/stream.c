@@ -1,0 +1,248 @@
+// The mock's streams, graphs and events.
+#include <string.h>
+
+#include "tests/mock_cuda/inside.h"
+
+typedef struct mock_event {
+  bool reached;
+  double microseconds;
+} mock_event;
+
+typedef struct operation {
+  enum { COPY_IN, COPY_OUT, FILL, LAUNCH, COOPERATIVE_LAUNCH, RECORD } kind;
+  CUstream stream;
+  void *owned;  // a copy of the bytes to copy in, or of a kernel's first parameter
+  size_t bytes;
+  CUdeviceptr address;
+  void *target;  // host memory, an event or an emulated function
+  unsigned blocks, threads, shared, value;
+} operation;
+
+typedef BF_VECTOR(operation) operations;
+
+typedef struct mock_stream {
+  operations *capture;
+} mock_stream;
+
+static operations queue;
+static CUresult fault;  // as on a GPU, a kernel's fault shows at the next wait
+static double clock_us;
+static bool cache_is_cold;
+
+static bf_cu_result launch(operation *op) {
+  clock_us += cache_is_cold ? 7 : 2;
+  cache_is_cold = false;
+  void *parameters[] = {op->owned, &op->value};
+  if (op->kind == LAUNCH)
+    return mock_emulator->cuLaunchKernel(op->target, op->blocks, 1, 1, op->threads, 1, 1, op->shared, NULL, parameters,
+                                         NULL);
+  return mock_emulator->cuLaunchCooperativeKernel(op->target, op->blocks, 1, 1, op->threads, 1, 1, op->shared, NULL,
+                                                  parameters);
+}
+
+static bf_cu_result perform(operation *op) {
+  switch (op->kind) {
+    case COPY_IN: return mock_emulator->cuMemcpyHtoDAsync(op->address, op->owned, op->bytes, NULL);
+    case COPY_OUT: return mock_emulator->cuMemcpyDtoHAsync(op->target, op->address, op->bytes, NULL);
+    case RECORD: *(mock_event *)op->target = (mock_event){true, clock_us}; return CUDA_SUCCESS;
+    case FILL:
+      if (op->bytes < LARGE_BYTES)
+        return mock_emulator->cuMemsetD8Async(op->address, (unsigned char)op->value, op->bytes, NULL);
+      cache_is_cold = true;
+      clock_us += 100;
+      return CUDA_SUCCESS;
+    default: return launch(op);
+  }
+}
+
+static void drain(bool every_stream, CUstream stream) {
+  size_t kept = 0;
+  for (size_t i = 0; i < queue.count; i++) {
+    operation op = queue.items[i];
+    if (!every_stream && op.stream != stream) {
+      queue.items[kept++] = op;
+      continue;
+    }
+    if (!fault) fault = (CUresult)perform(&op);
+    free(op.owned);
+  }
+  queue.count = kept;
+  if (!kept) BF_RELEASE(queue);
+}
+
+void mock_drain(void) { drain(true, NULL); }
+
+static operations *capture_of(CUstream stream) { return stream ? ((mock_stream *)stream)->capture : NULL; }
+
+static void append(operations *list, operation op) {
+  if (op.owned) op.owned = memcpy(bf_alloc(op.bytes, 1), op.owned, op.bytes);
+  BF_PUSH(*list, op);
+}
+
+static CUresult enqueue(CUstream stream, operation op) {
+  op.stream = stream;
+  append(capture_of(stream) ? capture_of(stream) : &queue, op);
+  return CUDA_SUCCESS;
+}
+
+static void *make(size_t bytes) {
+  MOCK.live++;
+  return bf_alloc(1, bytes);
+}
+
+static CUresult destroy(void *object) {
+  MOCK.live--;
+  free(object);
+  return CUDA_SUCCESS;
+}
+
+static CUresult destroy_graph(operations *graph) {
+  for (size_t i = 0; i < graph->count; i++) free(graph->items[i].owned);
+  BF_RELEASE(*graph);
+  return destroy(graph);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount, CUstream hStream) {
+  ENTER();
+  return enqueue(hStream, (operation){COPY_IN, .owned = (void *)srcHost, .bytes = ByteCount, .address = dstDevice});
+}
+
+CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream) {
+  ENTER();
+  return enqueue(hStream, (operation){COPY_OUT, .target = dstHost, .bytes = ByteCount, .address = srcDevice});
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream) {
+  ENTER();
+  return enqueue(hStream, (operation){FILL, .value = uc, .bytes = N, .address = dstDevice});
+}
+
+static CUresult enqueue_kernel(operation op, CUfunction f, unsigned other_sizes, CUstream stream, void **parameters) {
+  if (other_sizes != 1) return CUDA_ERROR_INVALID_VALUE;
+  op.target = ((mock_function *)f)->emulated;
+  op.owned = parameters[0];
+  op.bytes = ((mock_function *)f)->slot_count * sizeof(CUdeviceptr);
+  op.value = *(const uint32_t *)parameters[1];
+  MOCK.kernel_launches += !capture_of(stream);
+  MOCK.cooperative_launches += op.kind == COOPERATIVE_LAUNCH;
+  return enqueue(stream, op);
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ, unsigned blockDimX,
+                        unsigned blockDimY, unsigned blockDimZ, unsigned sharedMemBytes, CUstream hStream,
+                        void **kernelParams, void **extra) {
+  ENTER();
+  const operation op = {LAUNCH, .blocks = gridDimX, .threads = blockDimX, .shared = sharedMemBytes};
+  return extra ? CUDA_ERROR_INVALID_VALUE
+               : enqueue_kernel(op, f, gridDimY * gridDimZ * blockDimY * blockDimZ, hStream, kernelParams);
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                                   unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ, unsigned sharedMemBytes,
+                                   CUstream hStream, void **kernelParams) {
+  ENTER();
+  const operation op = {COOPERATIVE_LAUNCH, .blocks = gridDimX, .threads = blockDimX, .shared = sharedMemBytes};
+  return enqueue_kernel(op, f, gridDimY * gridDimZ * blockDimY * blockDimZ, hStream, kernelParams);
+}
+
+CUresult cuStreamCreate(CUstream *phStream, unsigned Flags) {
+  ENTER();
+  if (Flags != CU_STREAM_NON_BLOCKING) return CUDA_ERROR_NOT_SUPPORTED;
+  *phStream = make(sizeof(mock_stream));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream hStream) {
+  ENTER_TO_FREE();
+  drain(false, hStream);
+  return destroy(hStream);
+}
+
+CUresult cuStreamSynchronize(CUstream hStream) {
+  ENTER_TO_FREE();  // a wait that fails has still waited
+  if (capture_of(hStream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  MOCK.synchronisations++;
+  drain(false, hStream);
+  const CUresult result = fault;
+  fault = CUDA_SUCCESS;
+  return result;
+}
+
+CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus) {
+  ENTER();
+  *captureStatus = capture_of(hStream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
+  ENTER();
+  if (!hStream || capture_of(hStream) || mode != CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  ((mock_stream *)hStream)->capture = make(sizeof(operations));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
+  ENTER_TO_FREE();
+  *phGraph = (CUgraph)capture_of(hStream);
+  if (!*phGraph) return CUDA_ERROR_ILLEGAL_STATE;
+  ((mock_stream *)hStream)->capture = NULL;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph, unsigned long long flags) {
+  ENTER();
+  if (flags) return CUDA_ERROR_NOT_SUPPORTED;
+  const operations *graph = (operations *)hGraph;
+  operations *copy = make(sizeof *copy);
+  for (size_t i = 0; i < graph->count; i++) append(copy, graph->items[i]);
+  MOCK.graphs_made++;
+  *phGraphExec = (CUgraphExec)copy;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
+  ENTER();
+  if (capture_of(hStream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  const operations *graph = (operations *)hGraphExec;
+  for (size_t i = 0; i < graph->count; i++) enqueue(hStream, graph->items[i]);
+  MOCK.graph_launches++;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph hGraph) {
+  ENTER_TO_FREE();
+  return destroy_graph((operations *)hGraph);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec hGraphExec) {
+  ENTER_TO_FREE();
+  return destroy_graph((operations *)hGraphExec);
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned Flags) {
+  ENTER();
+  if (Flags != CU_EVENT_DEFAULT) return CUDA_ERROR_NOT_SUPPORTED;
+  *phEvent = make(sizeof(mock_event));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent hEvent) {
+  ENTER_TO_FREE();
+  mock_drain();
+  return destroy(hEvent);
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
+  ENTER();
+  return enqueue(hStream, (operation){RECORD, .target = hEvent});
+}
+
+// The runtime calls the first version, which every driver has.
+#undef cuEventElapsedTime
+BF_API CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
+  ENTER();
+  const mock_event *start = (mock_event *)hStart, *end = (mock_event *)hEnd;
+  *pMilliseconds = (float)((end->microseconds - start->microseconds) / 1e3);
+  return start->reached && end->reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}

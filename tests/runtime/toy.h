@@ -1,0 +1,36 @@
+// The model of toy.cu as a .bfm, and a session on it.
+#ifndef BF_TESTS_RUNTIME_TOY_H
+#define BF_TESTS_RUNTIME_TOY_H
+
+#include "runtime/bfm.h"
+#include "tests/mock_cuda/mock.h"
+#include "tests/runtime/support.h"
+
+enum { BF_TOY_COUNT = 64, BF_TOY_BLOCKS = 40 };
+
+// With no code. One launch is cooperative, and asks for BF_TOY_BLOCKS blocks of which an SM holds one.
+bf_artifact bf_toy_artifact(int sm, int launches);
+// The path of the whole model, for 1 or 2 launches.
+const char *bf_toy_write(int sm, int launches);
+
+typedef struct bf_toy {
+  bf_device *device;
+  bf_model *model;
+  bf_session *session;
+  float x[BF_TOY_COUNT], y[BF_TOY_COUNT];
+  int32_t index, grid;
+} bf_toy;
+
+// Makes a session on toy->model, and binds the toy's fields to it as host buffers: x[i] is i, and the index is 1.
+BF_MUST_USE bf_status bf_toy_start(bf_toy *toy);
+// Runs on the default stream and waits.
+BF_MUST_USE bf_status bf_toy_run(bf_toy *toy);
+// Whether `y` is right after `runs` runs on those inputs.
+bool bf_toy_is_right(const float *y, int runs);
+// Frees the session, the model and the device.
+void bf_toy_close(bf_toy *toy);
+
+// Loads the mock driver, so that bf_device_open_gpu finds it. `gpu` is as for BLOCKFUSE_MOCK_GPU, or NULL.
+bf_mock_cuda *bf_use_mock_cuda(const char *gpu);
+
+#endif
