@@ -1,5 +1,6 @@
-// ONNX's Attention, and rotary position embeddings.
+// ONNX's Attention and FlexAttention, and rotary position embeddings.
 #include "compiler/lower/attention.h"
+#include "compiler/onnx/scope.h"
 
 enum { IN_Q, IN_K, IN_V, IN_MASK, IN_PAST_K, IN_PAST_V, IN_LENGTHS };
 
@@ -78,6 +79,35 @@ static bf_status lower_attention(bf_op *op) {
   return BF_OK;
 }
 
+// Passes scores through the subgraph `name`, if the node has one.
+static bf_status modify(bf_op *op, const char *name, const bf_attention *a, bf_node **scores) {
+  if (!bf_has_attribute(op, name)) return BF_OK;
+  bf_subgraph modifier;
+  bf_dtype dtype;
+  bf_value *results = NULL;
+  BF_TRY(bf_attribute_subgraph(op, name, 1, 1, &modifier));
+  BF_TRY(bf_attribute_dtype(op, "softmax_precision", (*scores)->dtype, &dtype));
+  const bf_value argument = bf_tensor_value(bf_reshape(op, bf_convert(op, *scores, dtype), &a->shape));
+  BF_TRY(bf_subgraph_run(op, &modifier, op->live, &argument, &results));
+  BF_REQUIRE(results->kind == BF_VALUE_TENSOR && bf_shape_equal(&results->node->shape, &a->shape),
+             "%s must give a tensor of shape %s", name, bf_shape_text(op, &a->shape));
+  *scores = bf_reshape(op, bf_convert(op, results->node, (*scores)->dtype), &a->grouped);
+  return BF_OK;
+}
+
+static bf_status lower_flex_attention(bf_op *op) {
+  bf_attention a;
+  BF_TRY(bf_attention_begin(op, op->inputs[IN_Q], op->inputs[IN_K], op->inputs[IN_V], &a));
+  a.scale = bf_attribute_float(op, "scale", a.scale);
+  bf_attention_weigh(op, &a);
+  bf_node *scores = a.scores[BF_SCORES_SCALED];
+  BF_TRY(modify(op, "score_mod", &a, &scores));
+  a.scores[BF_SCORES_NORMALIZED] = bf_softmax(op, scores, 1U << (a.grouped.rank - 1));
+  BF_TRY(modify(op, "prob_mod", &a, &a.scores[BF_SCORES_NORMALIZED]));
+  op->outputs[0] = bf_attention_output(op, &a);
+  return BF_OK;
+}
+
 // The inputs of the two RotaryEmbedding operators differ in order.
 enum { ROTARY_ONNX, ROTARY_FUSED };
 
@@ -138,6 +168,8 @@ BF_OPERATORS(attention) = {
      .attributes = "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale "
                    "softcap softmax_precision",
      .since = 23, .note = "The softmax is in float32 (float64 for such inputs), whatever `softmax_precision` says."},
+    {"FlexAttention", lower_flex_attention, 3, 3, .attributes = "prob_mod scale score_mod softmax_precision",
+     .domain = "ai.onnx.preview"},
     {"RotaryEmbedding", lower_rotary, 3, 4, .attributes = "interleaved num_heads rotary_embedding_dim", .since = 23},
     {"RotaryEmbedding", lower_rotary, 4, 4,
      .attributes = "interleaved is_packed_batching num_heads rotary_embedding_dim scale", .variant = ROTARY_FUSED,

@@ -19,11 +19,6 @@ static bf_status add_input(bf_op *op, int input, const bf_shape *shape, bf_expr 
   return BF_OK;
 }
 
-static bf_expr element(bf_op *op, bf_node *x) {
-  const bf_index at = bf_output_axes(op->pool, &x->shape);
-  return bf_load(op->graph, x, &at);
-}
-
 // Normalises the last axis into output 0, with the inputs `gamma` and, if centred, the one after it.
 static bf_status normalize_rows(bf_op *op, bf_node *x, int gamma, bf_node **mean, bf_node **inverse_deviation) {
   const bool centered = op->variant == CENTERED;
@@ -44,7 +39,7 @@ static bf_status lower_skip_norm(bf_op *op) {
   BF_TRY(check_floats(op));
   BF_TRY(bf_check_rank(op, 0, 1, BF_MAX_RANK));
   bf_node *x = op->inputs[0];
-  bf_expr sum = element(op, x);
+  bf_expr sum = bf_element(op, x);
   BF_TRY(add_input(op, 1, &x->shape, &sum));
   BF_TRY(add_input(op, op->variant == CENTERED ? 4 : 3, &x->shape, &sum));
   bf_node *wide = bf_map(op->graph, sum->type, &x->shape, sum);
@@ -102,7 +97,7 @@ static bf_status lower_embed_norm(bf_op *op) {
 }
 
 static bf_status biased_gelu(bf_op *op, bf_node *x, int bias) {
-  bf_expr sum = element(op, x);
+  bf_expr sum = bf_element(op, x);
   BF_TRY(add_input(op, bias, &x->shape, &sum));
   op->outputs[0] = bf_map(op->graph, op->inputs[0]->dtype, &x->shape,
                           op->variant == TANH ? bf_gelu_tanh(op, sum) : bf_gelu(op, sum));
@@ -123,7 +118,7 @@ static bf_status lower_gemm_gelu(bf_op *op) {
 
 static bf_status lower_quick_gelu(bf_op *op) {
   BF_TRY(check_floats(op));
-  const bf_expr x = element(op, op->inputs[0]),
+  const bf_expr x = bf_element(op, op->inputs[0]),
                 gate = bf_sigmoid(op, bf_times(op, x, bf_attribute_float(op, "alpha", 1.702F)));
   op->outputs[0] = bf_map(op->graph, op->inputs[0]->dtype, &op->inputs[0]->shape, bf_mul(op, x, gate));
   return BF_OK;
@@ -132,7 +127,7 @@ static bf_status lower_quick_gelu(bf_op *op) {
 static bf_status lower_bias_add(bf_op *op) {
   BF_TRY(check_floats(op));
   bf_node *x = op->inputs[0];
-  bf_expr sum = element(op, x);
+  bf_expr sum = bf_element(op, x);
   for (int i = 1; i < op->input_count; i++) BF_TRY(add_input(op, i, &x->shape, &sum));
   op->outputs[0] = bf_map(op->graph, x->dtype, &x->shape, sum);
   return BF_OK;
@@ -146,7 +141,7 @@ static bf_status lower_split_gelu(bf_op *op) {
   BF_REQUIRE(x->shape.dims[2] % 2 == 0, "the last axis of %s does not split in half", bf_shape_text(op, &x->shape));
   bf_node *left = bf_slice(op, x, 2, 0, half, 1), *right = bf_slice(op, x, 2, half, half, 1);
   op->outputs[0] =
-      bf_map(op->graph, x->dtype, &left->shape, bf_mul(op, element(op, left), bf_gelu(op, element(op, right))));
+      bf_map(op->graph, x->dtype, &left->shape, bf_mul(op, bf_element(op, left), bf_gelu(op, bf_element(op, right))));
   return BF_OK;
 }
 
@@ -166,7 +161,7 @@ static bf_status scaled_product(bf_op *op, bf_node **sum, bf_expr *value) {
   BF_TRY(check_floats(op));
   BF_TRY(bf_matmul(op, oriented(op, op->inputs[0], "transA", "transBatchA"),
                    oriented(op, op->inputs[1], "transB", "transBatchB"), bf_compute_type(op->inputs[0]->dtype), sum));
-  *value = bf_times(op, element(op, *sum), bf_attribute_float(op, "alpha", 1));
+  *value = bf_times(op, bf_element(op, *sum), bf_attribute_float(op, "alpha", 1));
   return BF_OK;
 }
 
@@ -186,7 +181,7 @@ static bf_status lower_fused_product(bf_op *op) {
   BF_TRY(bf_check_broadcasts(op, 2, &sum->shape));
   const double beta = bf_attribute_float(op, "beta", 1);
   if (op->inputs[2] && beta != 0)
-    value = bf_add(op, value, bf_times(op, element(op, bf_expand(op, op->inputs[2], &sum->shape)), beta));
+    value = bf_add(op, value, bf_times(op, bf_element(op, bf_expand(op, op->inputs[2], &sum->shape)), beta));
   const double parameters[] = {bf_attribute_float(op, "activation_alpha", 0),
                                bf_attribute_float(op, "activation_beta", 0)};
   return activate_output(op, &sum->shape, value,
@@ -198,7 +193,7 @@ static bf_status lower_fused_conv(bf_op *op) {
   BF_TRY(check_floats(op));
   bf_node *sum = NULL;
   BF_TRY(bf_convolve(op, op->inputs[0], op->inputs[1], op->inputs[2], bf_compute_type(op->inputs[0]->dtype), &sum));
-  bf_expr value = element(op, sum);
+  bf_expr value = bf_element(op, sum);
   BF_TRY(add_input(op, 3, &sum->shape, &value));
   const bf_floats parameters = bf_attribute_floats(op, "activation_params");
   const bf_floats rest = parameters.count > 1 ? (bf_floats){parameters.items + 1, 1, true} : (bf_floats){0};

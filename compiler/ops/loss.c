@@ -4,11 +4,6 @@
 enum { OF_LOG_PROBABILITIES, OF_SCORES };
 enum { MEAN, SUM, NONE };
 
-static bf_expr total(bf_op *op, bf_node *x) {
-  const bf_reduction all = bf_reduction_over(op, &x->shape, bf_axes_from(0, x->shape.rank), false);
-  return bf_load_only(op, bf_reduction_node(op, &all, BF_ADD, bf_load(op->graph, x, &all.at)));
-}
-
 static bf_status check_inputs(bf_op *op) {
   BF_TRY(bf_check_type(op, 0, BF_FLOATS));
   BF_TRY(bf_check_rank(op, 0, 2, BF_MAX_RANK));
@@ -44,9 +39,10 @@ static bf_status lower_loss(bf_op *op) {
       bf_where(op, counts, bf_unary(op->pool, BF_NEG, bf_mul(op, bf_load(op->graph, logs, &from), weight)), 0);
   op->outputs[0] = bf_map(op->graph, reduction == NONE ? dtype : loss->type, shape, loss);
   if (reduction == NONE) return BF_OK;
-  bf_expr result = total(op, op->outputs[0]);
+  bf_expr result = bf_total(op, BF_ADD, op->outputs[0]);
   if (reduction == MEAN)
-    result = bf_div(op, result, total(op, bf_map(op->graph, loss->type, shape, bf_where(op, counts, weight, 0))));
+    result =
+        bf_div(op, result, bf_total(op, BF_ADD, bf_map(op->graph, loss->type, shape, bf_where(op, counts, weight, 0))));
   op->outputs[0] = bf_map(op->graph, dtype, &(bf_shape){0}, result);
   return BF_OK;
 }

@@ -93,8 +93,7 @@ static bf_status lower_dequantize(bf_op *op) {
 
 // The extreme of x and 0.
 static bf_expr bound(bf_op *op, bf_node *x, bf_expr_op extreme) {
-  const bf_reduction all = bf_reduction_over(op, &x->shape, bf_axes_from(0, x->shape.rank), false);
-  const bf_expr value = bf_load_only(op, bf_reduction_node(op, &all, extreme, bf_load(op->graph, x, &all.at)));
+  const bf_expr value = bf_total(op, extreme, x);
   return bf_binary(op->pool, extreme, value, bf_like(op, value, 0));
 }
 

@@ -1,0 +1,117 @@
+"""ONNX's own backend node tests, which the onnx package generates."""
+
+import subprocess
+import tempfile
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from harness.accuracy import TOLERANCE, WrongValue, compare_all
+from harness.command import Array, CommandError, Inputs, call, executable, load_outputs, save_inputs
+
+PLAIN_TYPES = {
+    *(TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.BOOL),
+    *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64),
+    *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
+}
+BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+
+
+@dataclass
+class Case:
+    name: str
+    model: onnx.ModelProto
+    inputs: list[object]
+    outputs: list[object]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all inputs and outputs are numeric or bool tensors. The pass rate is over these cases."""
+        ports = [*self.model.graph.input, *self.model.graph.output]
+        return all(port.type.tensor_type.elem_type in PLAIN_TYPES for port in ports)
+
+    def feeds(self) -> Inputs:
+        return {port.name: _array(value) for port, value in zip(self.model.graph.input, self.inputs, strict=True)}
+
+
+@dataclass
+class Outcome:
+    verdict: str  # "passed", "refused" (exit 2) or "failed" (a wrong value, a device error, a crash)
+    message: str = ""
+
+
+@cache
+def cases() -> list[Case]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the generators overflow and divide by zero on purpose
+        generated = collect_testcases()
+    found = []
+    for case in generated:
+        assert case.model is not None and case.data_sets is not None
+        inputs, outputs = case.data_sets[0]
+        found.append(Case(case.name.removeprefix("test_"), case.model, list(inputs), list(outputs)))
+    return sorted(found, key=lambda case: case.name)
+
+
+def evaluate(model: onnx.ModelProto, inputs: Inputs) -> list[Array]:
+    """Run the importer and the reference evaluator alone, with no kernel, or raise CommandError."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        onnx.save(model, folder / "model.onnx")
+        words = [executable().parent / "tests" / "evaluate", folder / "model.onnx", folder / "out"]
+        done = subprocess.run([*words, *save_inputs(inputs, folder).values()], capture_output=True, text=True)
+        if done.returncode != 0:
+            raise CommandError("evaluate", done.returncode, done.stderr)
+        return [out.view(BFLOAT16) if out.dtype.kind == "V" else out for out in load_outputs(folder / "out")]
+
+
+def run(case: Case, device: str | None) -> Outcome:
+    """Run `blockfuse verify` on the device, or with no device the reference evaluator."""
+    try:
+        if not case.is_plain:
+            _compile(case)
+        elif device:
+            _verify(case, device)
+        else:
+            _evaluate(case)
+    except CommandError as error:
+        return Outcome("refused" if error.code == 2 else "failed", str(error))
+    except (WrongValue, subprocess.TimeoutExpired) as error:
+        return Outcome("failed", str(error))
+    return Outcome("passed")
+
+
+def _array(value: object) -> Array:
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def _compile(case: Case) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        onnx.save(case.model, Path(scratch, "model.onnx"))
+        call("compile", Path(scratch, "model.onnx"), "-o", Path(scratch, "model.bfm"))
+
+
+def _evaluate(case: Case) -> None:
+    got, want = evaluate(case.model, case.feeds()), [_array(value) for value in case.outputs]
+    if [out.dtype for out in got] != [out.dtype for out in want]:
+        raise WrongValue(f"got {[out.dtype.name for out in got]}, expected {[out.dtype.name for out in want]}")
+    tolerance = TOLERANCE["bf16" if any(out.dtype == BFLOAT16 for out in want) else "model"]
+    got, want = ([out.astype(np.float32) if out.dtype == BFLOAT16 else out for out in side] for side in (got, want))
+    compare_all(got, want, tolerance)
+
+
+def _verify(case: Case, device: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Path(scratch, "test_data_set_0")
+        data.mkdir()
+        onnx.save(case.model, Path(scratch, "model.onnx"))
+        save_inputs(case.feeds(), data)
+        for index, value in enumerate(case.outputs):
+            onnx.save_tensor(numpy_helper.from_array(_array(value)), data / f"output_{index}.pb")
+        call("verify", scratch, device=device, check=device == "emulator", level=2, timeout=300)
