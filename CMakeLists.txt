@@ -57,7 +57,7 @@ bf_folder(emulator bf_base)
 bf_folder(codegen bf_kerneldb bf_runtime ${CJSON_LIBRARY})
 bf_folder(api bf_passes bf_codegen)
 bf_folder(measure bf_api)
-target_compile_options(bf_emulator PRIVATE -O3)
+include(cmake/emulator.cmake)
 set_source_files_properties(compiler/evaluate/step.c PROPERTIES COMPILE_OPTIONS -O3)
 
 file(GLOB kernels CONFIGURE_DEPENDS kerneldb/kernels/*.cuh)

@@ -16,6 +16,9 @@ typedef enum bf_slot {
   BF_SLOT_FIRST_PORT
 } bf_slot;
 
+// A task may read what another left in shared memory only in so many bytes at the start of the dynamic buffer.
+enum { BF_KEPT_SHARED_BYTES = 1024 };
+
 enum { BF_DEVICE_OK, BF_DEVICE_INDEX_OUT_OF_RANGE, BF_DEVICE_WAIT_TIMED_OUT };
 
 // Kernels set this once, with atomics, and it stays until the host clears it.

@@ -1,0 +1,58 @@
+// Keeps an rTask within its operator's tensors. The arena is one allocation, so its bounds alone would prove little.
+#include "emulator/check/checker.h"
+
+static void allow(emu_warp *warp, uint64_t start, uint64_t bytes, bool written) {
+  BF_PUSH(warp->order->tensors, (emu_range){start, start + bytes, written});
+}
+
+void emu_check_task_changed(emu_warp *warp) {
+  const emu_launch *launch = warp->launch;
+  const bf_artifact *artifact = launch->artifact;
+  warp->order->span = EMU_NEVER;
+  warp->order->tensors.count = 0;
+  if (warp->task >= artifact->task_count || artifact->task_notes[warp->task].op >= artifact->operator_count) return;
+  const bf_operator_note *op = &artifact->operator_notes[artifact->task_notes[warp->task].op];
+  for (size_t i = op->first_tensor; i < (size_t)op->first_tensor + op->tensor_count && i < artifact->tensor_count;
+       i++) {
+    const bf_tensor_note *tensor = &artifact->tensor_notes[i];
+    allow(warp, emu_slot_address(launch, tensor->slot) + tensor->offset, tensor->bytes, tensor->written);
+  }
+  allow(warp, launch->checker->tasks, artifact->tasks.size, false);
+  allow(warp, launch->checker->control, artifact->control_bytes, true);
+}
+
+static bool is_allowed(const emu_warp_order *order, uint64_t start, uint64_t end, bool writes) {
+  for (const emu_range *range = order->tensors.items; range < order->tensors.items + order->tensors.count; range++)
+    if (start >= range->start && end <= range->end && range->written >= writes) return true;
+  return false;
+}
+
+static bool refuse(emu_warp *warp, const emu_instruction *in, const emu_access *access, uint32_t lane, bool writes,
+                   const char *why) {
+  bf_text where = {0};
+  emu_describe_address(warp->launch, emu_address_of(access, lane), &where);
+  emu_fault(warp, in, lane, "out of bounds: a %s of %u bytes at %s %s", writes ? "write" : "read", access->bytes,
+            where.chars, why);
+  bf_text_free(&where);
+  return false;
+}
+
+bool emu_check_bounds(emu_warp *warp, const emu_instruction *in, const emu_access *access, uint32_t use) {
+  if (access->space != EMU_GLOBAL) return true;
+  const emu_checker *checker = warp->launch->checker;
+  const bf_artifact *artifact = warp->launch->artifact;
+  const bool writes = use & EMU_WRITES;
+  const uint64_t start = access->base + access->lowest, end = access->base + access->highest + access->bytes;
+  if (warp->order->tensors.count && !is_allowed(warp->order, start, end, writes)) {
+    EMU_EACH_BIT(lane, access->mask) {
+      const uint64_t address = emu_address_of(access, lane);
+      if (!is_allowed(warp->order, address, address + access->bytes, writes))
+        return refuse(warp, in, access, lane, writes,
+                      writes ? "is in no tensor that the operator writes" : "is in none of the operator's tensors");
+    }
+  }
+  const bool constant = (start >= checker->weights && end <= checker->weights + artifact->weights.size) ||
+                        (start >= checker->tasks && end <= checker->tasks + artifact->tasks.size);
+  if (constant && writes) return refuse(warp, in, access, __builtin_ctz(access->mask), writes, "changes a constant");
+  return !constant;
+}

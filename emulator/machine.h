@@ -1,0 +1,128 @@
+// The state of a device, and of the launch that runs on it.
+#ifndef BF_EMULATOR_MACHINE_H
+#define BF_EMULATOR_MACHINE_H
+
+#include "base/text.h"
+#include "emulator/lanes.h"
+#include "runtime/artifact.h"
+
+#define EMU_NO_TASK UINT32_MAX
+enum { EMU_BARRIERS = 16, EMU_POLL_SLOTS = 16, EMU_UNWRITTEN_BYTE = 0xff };
+
+typedef struct emu_allocation {
+  char *host;  // NULL once freed
+  uint64_t bytes;
+  struct emu_shadow *shadow;  // if the device checks
+} emu_allocation;
+
+typedef struct emu_device {
+  bf_emulator_options options;
+  BF_VECTOR(emu_allocation) allocations;  // item i is region EMU_GLOBAL + i
+  bf_counters counters;
+  uint64_t random;
+  uint64_t nanoseconds;  // what the clock showed when the last launch ended
+  uint64_t turn_limit;   // a launch fails after so many turns of its warps; 0 for no limit
+  uint32_t spans;        // that the checkers numbered in earlier launches
+  bf_text fault;
+} emu_device;
+
+// Lanes that are at one instruction.
+typedef struct emu_group {
+  const emu_instruction *at;
+  uint32_t lanes;
+  enum { EMU_READY, EMU_PARKED, EMU_ASLEEP } state;  // parked lanes wait for other lanes; sleeping ones poll memory
+} emu_group;
+
+// Why a handler stops its warp.
+typedef enum emu_stop { EMU_GO_ON, EMU_YIELD, EMU_SPIN, EMU_AT_BARRIER, EMU_FAULT } emu_stop;
+
+struct emu_warp {
+  uintptr_t banks[2];  // the registers, and the constants less one
+  struct emu_launch *launch;
+  struct emu_block *block;
+  emu_stop stop;
+  uint32_t index, live, task;
+  uint32_t group_count;
+  emu_group groups[EMU_LANES];
+  const emu_instruction *barrier;  // the one that it waits at
+  const emu_instruction *poll;     // the last one that it slept at
+  uint64_t poll_address, polls[EMU_POLL_SLOTS];
+  char *local;
+  struct emu_warp_order *order;  // if the device checks
+};
+
+typedef struct emu_barrier {
+  uint32_t arrived, waiting;  // masks of warps
+  uint32_t threads;           // 0 for the whole block
+  uint32_t true_count, voter_count;
+  const emu_instruction *first;
+} emu_barrier;
+
+typedef struct emu_block {
+  uint32_t index, live_warps;
+  uint32_t ready, asleep;  // masks of warps
+  uint64_t slept_at;       // the launch's `signals` then
+  emu_barrier barriers[EMU_BARRIERS];
+  char *shared, *storage;
+  struct emu_block_order *order;  // if the device checks
+  emu_warp warps[];
+} emu_block;
+
+typedef struct emu_launch {
+  emu_device *device;
+  const emu_kernel *kernel;
+  const bf_artifact *artifact;
+  uint32_t grid[3], shape[3];
+  uint32_t resident_limit, sm_count;
+  bool cooperative;
+  uint32_t shared_end;  // an address in the shared window
+  char *parameters;
+  // The rest is zero at the start.
+  uint32_t threads, warp_count;
+  uint32_t thread_ids[3][EMU_MAX_WARPS * EMU_LANES];
+  bf_counters counters;
+  uint64_t signals;     // writes that a poll may be waiting for
+  uint64_t idle_polls;  // polls that saw nothing new, since anything last happened
+  uint64_t skipped_nanoseconds;
+  bool failed;
+  struct emu_checker *checker;
+} emu_launch;
+
+static inline uint32_t *emu_row(const emu_warp *warp, uint32_t operand) {
+  return __builtin_assume_aligned((void *)(warp->banks[operand & 1] + operand), 32);
+}
+#define EMU_ROW(index) emu_row(warp, in->operands[index])
+
+// Runs the grid to its end. After a failure, the device's `fault` says why.
+bool emu_launch_run(emu_launch *launch);
+uint64_t emu_launch_clock(const emu_launch *launch);
+uint64_t emu_random(emu_device *device);
+void emu_add_counters(bf_counters *to, const bf_counters *from);
+
+// Runs the warp until it ends, waits or has taken `turns` backward branches. True if it could go on.
+bool emu_warp_run(emu_warp *warp, uint32_t turns);
+// Tells of a load that a loop may be waiting on, and puts the lanes to sleep if it saw what it saw the last time.
+void emu_warp_polled(emu_warp *warp, const emu_instruction *in, uint32_t mask, uint64_t address);
+// Tells of a write that may end another warp's wait.
+void emu_warp_signalled(emu_warp *warp);
+
+// Lets go of the barriers that no longer wait for anyone.
+void emu_block_release_barriers(emu_block *block);
+
+// Ends the launch, unless it has failed already. The message says what happened; a line that says where follows it.
+void emu_fault(emu_warp *warp, const emu_instruction *in, int lane, const char *format, ...) BF_PRINTF(4, 5);
+
+typedef struct emu_place {
+  uint32_t block, warp, task, line;
+  int lane;  // -1 for the whole warp
+} emu_place;
+
+// Adds a line to the fault: "  <label> block 3, thread 64, PTX line 120, rTask 7 (tile 2 of "Gemm_4")".
+void emu_fault_add_place(emu_launch *launch, const char *label, emu_place place);
+emu_place emu_place_of(const emu_warp *warp, const emu_instruction *in, int lane);
+// Appends "byte 512 of the arena", or the like, for a generic address.
+void emu_describe_address(const emu_launch *launch, uint64_t address, bf_text *text);
+// Where the kernel was told that a slot of the artifact is. 0 if it has no such slot.
+uint64_t emu_slot_address(const emu_launch *launch, uint32_t slot);
+
+#endif
