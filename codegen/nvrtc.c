@@ -167,7 +167,9 @@ bf_status bf_device_compile(const char *source, int sm, bool use_cache, bf_devic
   char arch[32];
   snprintf(arch, sizeof arch, "-arch=sm_%d%s", sm, sm == 90 ? "a" : "");
   // From 12.9 NVRTC has a cache of its own, whose hits may come without the figures from ptxas.
-  const char *const options[] = {arch, "-std=c++17", "--ptxas-options=-v", "--no-cache"};
+  const char *const options[] = {
+      arch,        "-std=c++17", "--device-as-default-execution-space", "--diag-suppress=177,550", "--ptxas-options=-v",
+      "--no-cache"};
   const int count = (int)BF_COUNT(options) - (nvrtc.major * 100 + nvrtc.minor < 1209);
   const bf_digest key = cache_key(source, options, count);
   if (use_cache && bf_cache_load(key, out)) return BF_OK;

@@ -121,6 +121,8 @@ bf_expr bf_bitcast(bf_pool *pool, bf_dtype to, bf_dtype from, bf_expr a);
 bf_expr bf_int(bf_pool *pool, int64_t value);
 bf_expr bf_var(bf_pool *pool, int slot, int64_t extent);
 bf_expr bf_affine(bf_pool *pool, bf_expr index, int64_t scale, int64_t offset);
+// value + the sum of scales[j] * terms[j].
+bf_expr bf_linear(bf_pool *pool, int64_t value, const int64_t *scales, const bf_expr *terms, int count);
 bf_expr bf_idiv(bf_pool *pool, bf_expr index, int64_t divisor);
 bf_expr bf_imod(bf_pool *pool, bf_expr index, int64_t divisor);
 // Whether low <= index < high.

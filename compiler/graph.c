@@ -84,9 +84,13 @@ static bf_node *intern(bf_graph *graph, const bf_node *fields) {
   return node;
 }
 
-bf_node *bf_graph_input(bf_graph *graph, const char *name, bf_dtype dtype, const bf_shape *shape) {
+bf_node *bf_placeholder(bf_graph *graph, bf_dtype dtype, const bf_shape *shape) {
   assert(bf_shape_count(shape) >= 0);
-  bf_node *node = append(graph, &(bf_node){.kind = BF_NODE_INPUT, .dtype = dtype, .shape = *shape});
+  return append(graph, &(bf_node){.kind = BF_NODE_INPUT, .dtype = dtype, .shape = *shape});
+}
+
+bf_node *bf_graph_input(bf_graph *graph, const char *name, bf_dtype dtype, const bf_shape *shape) {
+  bf_node *node = bf_placeholder(graph, dtype, shape);
   BF_PUSH(graph->inputs, (bf_port){copy_name(graph, name), node});
   return node;
 }

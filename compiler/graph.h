@@ -64,6 +64,8 @@ void bf_graph_output(bf_graph *graph, const char *name, bf_node *node);
 // Constructors. Shapes must pass bf_shape_count. They may return an equal node that exists already, and a node with no
 // elements is always an empty constant. A body must have the compute type of `dtype`.
 
+// Stands for memory that a pass owns. It is no input of the graph, and equals no other node.
+bf_node *bf_placeholder(bf_graph *graph, bf_dtype dtype, const bf_shape *shape);
 // `tensor->data` must outlive the graph.
 bf_node *bf_constant(bf_graph *graph, const bf_tensor *tensor);
 // `body` uses bf_output_axes(shape).

@@ -23,7 +23,5 @@ bf_expr bf_intern(bf_pool *pool, const bf_expr_parts *parts);
 bf_expr bf_index_binary(bf_pool *pool, bf_expr_op op, bf_expr a, bf_expr b);
 // bf_to_index, checked where `check` holds.
 bf_expr bf_to_index_if(bf_pool *pool, bf_expr integer, int64_t min, int64_t max, bf_expr check);
-// value + the sum of scales[j] * terms[j].
-bf_expr bf_linear(bf_pool *pool, int64_t value, const int64_t *scales, const bf_expr *terms, int count);
 
 #endif

@@ -12,18 +12,9 @@ bool bf_is_view(const bf_node *node) {
   return node->body->op == BF_CONST || (node->body->op == BF_LOAD && node->body->node->dtype == node->dtype);
 }
 
-static bf_expr zero_unless(bf_pool *pool, bf_expr gate, bf_expr value) {
-  return bf_select(pool, gate, value, bf_number(pool, value->type, 0));
-}
-
 static bf_expr through_view(bf_graph *graph, bf_expr gate, const bf_node *view, const bf_index *index) {
-  bf_pool *pool = &graph->pool;
-  if (view->body->op == BF_CONST) return zero_unless(pool, gate, bf_cast(pool, view->dtype, view->body));
-  bf_rewriter rewriter = {.graph = graph, .gate = gate};
-  bf_rewriter_bind(&rewriter, BF_SLOT_OUTPUT, index);
-  bf_expr value = bf_rewrite(&rewriter, view->body);
-  bf_rewriter_free(&rewriter);
-  return value;
+  if (view->body->op == BF_CONST) return bf_zero_unless(graph, gate, bf_cast(&graph->pool, view->dtype, view->body));
+  return bf_body_at(graph, view, gate, index, NULL);
 }
 
 // NULL if the index may reach two pieces.
@@ -59,7 +50,7 @@ bf_expr bf_load_unchecked(bf_graph *graph, bf_expr gate, bf_node *node, const bf
   if (!reachable) return bf_number(pool, node->dtype, 0);
   if (fixed && node->data) {
     bf_scalar value = bf_element_read(node->dtype, node->data, bf_flatten(pool, index, &node->shape)->value.i);
-    return zero_unless(pool, gate, bf_const(pool, node->dtype, value));
+    return bf_zero_unless(graph, gate, bf_const(pool, node->dtype, value));
   }
   if (bf_is_view(node) && node->body->depth <= MAX_VIEW_DEPTH) return through_view(graph, gate, node, index);
   bf_expr piece = node->kind == BF_NODE_CONCAT ? through_concat(graph, gate, node, index) : NULL;

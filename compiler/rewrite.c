@@ -75,7 +75,7 @@ static bf_expr rebuild(bf_rewriter *r, bf_expr expr) {
 }
 
 bf_expr bf_rewrite(bf_rewriter *rewriter, bf_expr expr) {
-  if (expr->op == BF_CONST) return expr;
+  if (expr->op == BF_CONST || (rewriter->only && !(expr->vars & rewriter->only))) return expr;
   if (expr->op == BF_VAR) return rewriter->vars[expr->value.i] ? rewriter->vars[expr->value.i] : expr;
   bf_expr result = bf_table_get(&rewriter->done, &expr->id, sizeof expr->id);
   if (result) return result;
@@ -86,28 +86,64 @@ bf_expr bf_rewrite(bf_rewriter *rewriter, bf_expr expr) {
 
 bf_expr bf_substitute(bf_graph *graph, bf_expr expr, int slot, bf_expr value) {
   if (!(expr->vars >> slot & 1)) return expr;
-  bf_rewriter rewriter = {.graph = graph};
+  bf_rewriter rewriter = {.graph = graph, .only = (uint64_t)1 << slot};
   rewriter.vars[slot] = value;
-  bf_exprs inner = {0};
-  if (slot >= BF_SLOT_BOUND) bf_expr_find(expr, BF_REDUCE, &inner);
-  for (size_t j = 0; j < inner.count; j++) {  // these may bind the same slot anew
-    if (!(inner.items[j]->vars >> slot & 1)) bf_rewriter_replace(&rewriter, inner.items[j], inner.items[j]);
-  }
-  BF_RELEASE(inner);
   bf_expr result = bf_rewrite(&rewriter, expr);
   bf_rewriter_free(&rewriter);
   return result;
 }
 
-bf_expr bf_reduction(bf_graph *graph, bf_expr_op combine, bf_expr var, bf_expr body) {
-  if (var->op == BF_CONST) return body;
-  bf_exprs inner = {0};
-  bf_expr_find(body, BF_REDUCE, &inner);
-  int64_t slot = BF_SLOT_BOUND;
-  for (size_t j = 0; j < inner.count; j++) slot = bf_max(slot, inner.items[j]->args[0]->value.i + 1);
-  BF_RELEASE(inner);
-  bf_expr bound = bf_var(&graph->pool, (int)slot, var->max + 1);
-  return reduction(&graph->pool, combine, bound, bf_substitute(graph, body, (int)var->value.i, bound));
+bf_expr bf_body_at(bf_graph *graph, const bf_node *node, bf_expr gate, const bf_index *index, bf_expr term) {
+  bf_rewriter rewriter = {.graph = graph, .gate = gate};
+  bf_rewriter_bind(&rewriter, BF_SLOT_OUTPUT, index);
+  if (term) {
+    bf_index reduced = bf_unflatten(&graph->pool, term, &node->over);
+    bf_rewriter_bind(&rewriter, BF_SLOT_REDUCED, &reduced);
+  }
+  bf_expr value = bf_rewrite(&rewriter, node->body);
+  bf_rewriter_free(&rewriter);
+  return value;
+}
+
+bf_expr bf_zero_unless(bf_graph *graph, bf_expr gate, bf_expr value) {
+  bf_pool *pool = &graph->pool;
+  if (value->op != BF_LOAD) return bf_select(pool, gate, value, bf_number(pool, value->type, 0));
+  bf_index index = bf_load_index(value);
+  return bf_load_unchecked(graph, bf_binary(pool, BF_AND, value->args[0], gate), value->node, &index);
+}
+
+static bf_expr unfold_concat(bf_graph *graph, bf_expr load) {
+  bf_pool *pool = &graph->pool;
+  const bf_node *node = load->node;
+  bf_index index = bf_load_index(load);
+  bf_expr at = index.at[node->axis];
+  bf_expr value = NULL;
+  int64_t end = node->shape.dims[node->axis];
+  for (size_t j = node->piece_count; j-- > 0;) {
+    int64_t start = end - node->pieces[j]->shape.dims[node->axis];
+    index.at[node->axis] = bf_affine(pool, at, 1, -start);
+    bf_expr gate = bf_binary(pool, BF_AND, load->args[0], bf_within(pool, at, start, end));
+    bf_expr piece = bf_load_unchecked(graph, gate, node->pieces[j], &index);
+    value = value ? bf_select(pool, bf_binary(pool, BF_LT, at, bf_int(pool, end)), piece, value) : piece;
+    end = start;
+  }
+  return value;
+}
+
+bf_expr bf_unfold(bf_graph *graph, bf_expr load) {
+  const bf_node *node = load->node;
+  if (node->kind == BF_NODE_CONCAT) return unfold_concat(graph, load);
+  bf_pool *pool = &graph->pool;
+  bf_index index = bf_load_index(load);
+  bf_expr term = NULL;
+  if (node->kind == BF_NODE_REDUCE) {
+    int slot = BF_SLOT_BOUND;
+    while (load->vars >> slot) slot++;
+    term = bf_var(pool, slot, bf_shape_count(&node->over));
+  }
+  bf_expr value = bf_body_at(graph, node, load->args[0], &index, term);
+  if (term) value = reduction(pool, node->combine, term, value);
+  return bf_zero_unless(graph, load->args[0], bf_cast(pool, node->dtype, value));
 }
 
 static void list(bf_expr expr, bf_table *seen, bf_exprs *out) {
@@ -130,4 +166,26 @@ void bf_expr_find(bf_expr root, bf_expr_op op, bf_exprs *out) {
     if (out->items[j]->op == op) out->items[kept++] = out->items[j];
   }
   out->count = kept;
+}
+
+bool bf_exprs_have(const bf_exprs *exprs, bf_expr expr) {
+  for (size_t j = 0; j < exprs->count; j++) {
+    if (exprs->items[j] == expr) return true;
+  }
+  return false;
+}
+
+bool bf_is_constant_expr(bf_expr value) {
+  bf_exprs loads = {0};
+  bf_expr_find(value, BF_LOAD, &loads);
+  bool constant = true;
+  for (size_t j = 0; j < loads.count; j++) constant &= loads.items[j]->node->is_constant;
+  BF_RELEASE(loads);
+  return constant;
+}
+
+bool bf_is_dot_product(bf_expr expr) {
+  if (expr->op != BF_REDUCE || expr->value.i != BF_ADD || expr->args[1]->op != BF_MUL) return false;
+  const bf_expr *factors = expr->args[1]->args;
+  return factors[0]->op == BF_LOAD && factors[1]->op == BF_LOAD && factors[0] != factors[1];
 }

@@ -9,6 +9,7 @@ typedef struct bf_rewriter {
   bf_graph *graph;
   bf_expr vars[BF_SLOT_COUNT];  // what each variable becomes; NULL to stay
   bf_expr gate;                 // loads and index checks happen only where this holds
+  uint64_t only;                // if not 0, an expression with none of these variables stays as it is
   // Makes each load, from its rewritten gate and index. The default is bf_load_unchecked.
   bf_expr (*load)(struct bf_rewriter *self, bf_expr gate, bf_node *node, const bf_index *index);
   void *context;
@@ -30,15 +31,25 @@ bf_index bf_load_index(bf_expr load);
 // Whether the node only moves data.
 bool bf_is_view(const bf_node *node);
 
-// A BF_REDUCE of `body` over the variable `var`. The variable is renamed to a slot that depends on the body alone, so
-// equal reductions are one expression.
-bf_expr bf_reduction(bf_graph *graph, bf_expr_op combine, bf_expr var, bf_expr body);
-enum { BF_SLOT_BOUND = BF_SLOT_KERNEL + 16 };  // the first of those slots
+// What a load of a node that has a body, or pieces, gives: that body at the load's index, rounded to the node's dtype.
+// A reduction becomes a BF_REDUCE. Its variable takes the first slot from BF_SLOT_BOUND on that is above all those in
+// the load, so equal reductions are one expression.
+bf_expr bf_unfold(bf_graph *graph, bf_expr load);
+enum { BF_SLOT_BOUND = BF_SLOT_KERNEL + 16 };
+// The body of a map or a reduction at `index` and, if not NULL, at the reduced position `term`.
+bf_expr bf_body_at(bf_graph *graph, const bf_node *node, bf_expr gate, const bf_index *index, bf_expr term);
+// `value` where `gate` holds, else 0.
+bf_expr bf_zero_unless(bf_graph *graph, bf_expr gate, bf_expr value);
 
 typedef BF_VECTOR(bf_expr) bf_exprs;
 // Appends each distinct expression in `roots` to `out` once, after its arguments.
 void bf_expr_list(const bf_expr *roots, size_t root_count, bf_exprs *out);
 // The same for those whose operation is `op`.
 void bf_expr_find(bf_expr root, bf_expr_op op, bf_exprs *out);
+bool bf_exprs_have(const bf_exprs *exprs, bf_expr expr);
+// Whether `expr` is a BF_REDUCE that sums the products of two different loads.
+bool bf_is_dot_product(bf_expr expr);
+// Whether all that `value` loads is constant.
+bool bf_is_constant_expr(bf_expr value);
 
 #endif

@@ -1,0 +1,90 @@
+#include "codegen/package.h"
+
+#include <string.h>
+
+#include "compiler/evaluate.h"
+#include "kerneldb/target.h"
+#include "runtime/bfm.h"
+
+static const bf_artifact_port *ports_of(bf_arena *arena, const bf_port *ports, size_t count) {
+  bf_artifact_port *out = bf_arena_alloc(arena, count, sizeof *out);
+  for (size_t j = 0; j < count; j++)
+    out[j] = (bf_artifact_port){ports[j].name, ports[j].node->dtype, ports[j].node->shape};
+  return out;
+}
+
+static void add_ports(bf_artifact *artifact, const bf_plan *plan, bf_arena *arena) {
+  bf_port *states = bf_arena_alloc(arena, plan->states.count, sizeof *states);
+  for (size_t j = 0; j < plan->states.count; j++)
+    states[j] = (bf_port){plan->states.items[j].name, plan->states.items[j].input};
+  artifact->inputs = ports_of(arena, plan->inputs.items, artifact->input_count = plan->inputs.count);
+  artifact->outputs = ports_of(arena, plan->outputs.items, artifact->output_count = plan->outputs.count);
+  artifact->states = ports_of(arena, states, artifact->state_count = plan->states.count);
+}
+
+static void add_notes(bf_artifact *artifact, const bf_program *program, bf_arena *arena) {
+  const bf_plan *plan = program->plan;
+  size_t tensor_count = 0;
+  for (size_t j = 0; j < plan->ops.count; j++) tensor_count += program->calls[j].pointers.count;
+  bf_task_note *tasks = bf_arena_alloc(arena, plan->tasks.count, sizeof *tasks);
+  bf_operator_note *operators = bf_arena_alloc(arena, plan->ops.count, sizeof *operators);
+  bf_tensor_note *tensors = bf_arena_alloc(arena, tensor_count, sizeof *tensors);
+  for (size_t j = 0; j < plan->tasks.count; j++) {
+    const bf_op *op = plan->tasks.items[j].op;
+    tasks[j] = (bf_task_note){(uint32_t)op->id, (uint32_t)(j - op->first_task)};
+  }
+  for (size_t j = 0; j < plan->ops.count; j++) {
+    const bf_pointers *pointers = &program->calls[j].pointers;
+    bf_text name = {0};
+    bf_op_describe(&name, plan, plan->ops.items[j]);
+    operators[j] = (bf_operator_note){bf_arena_printf(arena, "%s", name.chars), (uint32_t)artifact->tensor_count,
+                                      (uint32_t)pointers->count};
+    bf_text_free(&name);
+    for (size_t k = 0; k < pointers->count; k++) {
+      const bf_buffer *buffer = pointers->items[k].buffer;
+      tensors[artifact->tensor_count++] = (bf_tensor_note){bf_slot_of(plan, buffer), pointers->items[k].written,
+                                                           (uint64_t)buffer->offset, (uint64_t)bf_buffer_bytes(buffer)};
+    }
+  }
+  artifact->task_notes = tasks;
+  artifact->task_count = plan->tasks.count;
+  artifact->operator_notes = operators;
+  artifact->operator_count = plan->ops.count;
+  artifact->tensor_notes = tensors;
+}
+
+static bf_status add_weights(bf_artifact *artifact, const bf_plan *plan, bf_arena *arena) {
+  void *weights;
+  BF_TRY(bf_arena_try_alloc(arena, (size_t)plan->weight_bytes, &weights));
+  for (size_t id = 0; id < plan->buffers.count; id++) {
+    const bf_buffer *buffer = plan->buffers.items[id];
+    if (!buffer || buffer->place != BF_IN_WEIGHTS || buffer->readers.count == 0) continue;
+    BF_TRY(bf_node_write(plan->graph, buffer->source, (char *)weights + buffer->offset));
+  }
+  artifact->weights = (bf_bytes){weights, (size_t)plan->weight_bytes};
+  return BF_OK;
+}
+
+bf_status bf_package_write(const bf_program *program, const bf_device_code *code, const char *report,
+                           const char *path) {
+  const bf_plan *plan = program->plan;
+  bf_artifact artifact = {.target = plan->target->name,
+                          .sm = (uint32_t)plan->target->sm,
+                          .sm_count = (uint32_t)plan->target->sms,
+                          .registers = code->registers,
+                          .control_bytes = program->control_bytes,
+                          .arena_bytes = (uint64_t)plan->arena_bytes,
+                          .launches = program->launches,
+                          .launch_count = plan->segments.count,
+                          .cubin = code->cubin,
+                          .ptx = code->ptx,
+                          .tasks = {program->table.items, program->table.count * sizeof(uint64_t)},
+                          .report = {report, strlen(report)}};
+  bf_arena arena = {0};
+  add_ports(&artifact, plan, &arena);
+  add_notes(&artifact, program, &arena);
+  bf_status status = add_weights(&artifact, plan, &arena);
+  if (!status) status = bf_artifact_write(&artifact, path);
+  bf_arena_free(&arena);
+  return status;
+}

@@ -1,0 +1,175 @@
+// Writes the operands, scores and epilogues that the templates in gemm.cuh and attention.cuh are given.
+#include <inttypes.h>
+#include <math.h>
+
+#include "codegen/writer.h"
+
+static const char *const math_types[] = {"bf_tf32x3_math", "bf_tf32_math", "bf_f16_math", "bf_bf16_math"};
+
+// A matrix as the kernel walks it: tiles pad both of its sides.
+typedef struct matrix {
+  const char *name;
+  const bf_operand *operand;
+  int row_slot, run_slot;
+  int64_t rows, tile_rows, tile_width;
+} matrix;
+
+static int chunk_elements(const bf_writer *w) {
+  return BF_VECTOR_BYTES / (int)bf_dtype_size(bf_math_dtype(w->op->math));
+}
+
+// The elements of chunk `chunk` of a row, with zeros past its end and where `row_gate` is false.
+static void chunk_lanes(bf_writer *w, const matrix *m, bf_expr value, bf_expr row_gate, bf_expr *lanes) {
+  int width = chunk_elements(w);
+  bf_expr chunk = bf_variable(w, m->run_slot, "chunk", bf_round_up(m->operand->width, m->tile_width) / width);
+  for (int j = 0; j < width; j++) {
+    bf_expr at = bf_affine(w->pool, chunk, width, j);
+    bf_expr gate = bf_binary(w->pool, BF_AND, row_gate, bf_within(w->pool, at, 0, m->operand->width));
+    lanes[j] = bf_zero_unless(w->graph, gate, bf_lane(w, value, m->run_slot, at, gate));
+  }
+}
+
+static void write_chunk_store(bf_writer *w, const bf_expr *lanes, const char *to) {
+  bf_dtype dtype = bf_math_dtype(w->op->math);
+  bf_expr values[BF_MAX_LANES];
+  for (int j = 0; j < chunk_elements(w); j++) values[j] = bf_unrounded(lanes[j], dtype);
+  bf_compute(w, values, (size_t)chunk_elements(w));
+  bf_text text = {0};
+  for (int j = 0; j < chunk_elements(w); j++) bf_text_printf(&text, ", %s", bf_narrowed(w, dtype, values[j]));
+  bf_line(w, "bf_store(bf_shared_at<%s>(%s)%s);", bf_memory_type(dtype), to, bf_text_string(&text));
+  bf_text_free(&text);
+}
+
+static void write_streamed(bf_writer *w, const matrix *m) {
+  const bf_operand *operand = m->operand;
+  bf_open(w, "const auto %s = bf_moves<%s%s%s>([&](u32 to, int batch, int row, int chunk)", m->name,
+          operand->copied ? "BF_COPIED" : "BF_COMPUTED", operand->across ? " | BF_ACROSS" : "",
+          operand->constant ? " | BF_CONSTANT" : "");
+  bf_expr row = bf_variable(w, m->row_slot, "row", bf_round_up(m->rows, m->tile_rows));
+  bf_expr inside = bf_within(w->pool, row, 0, m->rows);
+  bf_expr lanes[BF_MAX_LANES] = {0};
+  chunk_lanes(w, m, bf_lane(w, bf_lower(w, operand->value, NULL), m->row_slot, row, inside), inside, lanes);
+  if (operand->copied && lanes[0] && lanes[0]->op == BF_LOAD) {
+    bf_compute(w, lanes[0]->args, 2);
+    bf_line(w, "bf_copy(to, %s, %s, %s);", bf_array_of(w, lanes[0]->node)->name, bf_name(w, lanes[0]->args[1]),
+            bf_name(w, lanes[0]->args[0]));
+  } else {
+    write_chunk_store(w, lanes, "to");
+  }
+  bf_close(w, ");");
+}
+
+static void write_resident(bf_writer *w, const matrix *m) {
+  int at_once = (int)bf_min(m->tile_rows & -m->tile_rows, m->operand->across ? BF_THREADS : 32);
+  w->group = (bf_group){BF_THREADS / at_once, m->operand->across};
+  bf_open(w, "const auto %s = bf_moves<BF_RESIDENT>([&](int batch, int first_row)", m->name);
+  bf_line(w, "const bf_group<%d, %s, kernel::RESIDENT_END> group;", w->group.threads,
+          w->group.across ? "true" : "false");
+  bf_line(w, "#pragma unroll 1");
+  bf_open(w, "for (int down = 0; down < %" PRId64 "; down += %d)", m->tile_rows, at_once);
+  bf_variable(w, m->row_slot, "row", m->rows);
+  bf_line(w, "const int row = min(first_row + down + group.row, %" PRId64 ");", m->rows - 1);
+  bf_expr value = bf_lower(w, m->operand->value, NULL);
+  bf_compute_shared(w, &value, 1, m->run_slot);
+  bf_expr lanes[BF_MAX_LANES];
+  chunk_lanes(w, m, value, bf_bool(w->pool, true), lanes);
+  int64_t chunks = bf_round_up(m->operand->width, m->tile_width) / chunk_elements(w);
+  int64_t turns = bf_ceil_div(chunks, w->group.threads);
+  bf_line(w, "#pragma unroll %" PRId64, bf_unroll_factor(turns, lanes, (size_t)chunk_elements(w)));
+  bf_open(w, "for (int turn = 0; turn < %" PRId64 "; turn++)", turns);
+  bf_line(w, "const int chunk = %d * turn + group.lane;", w->group.threads);
+  if (chunks % w->group.threads) bf_line(w, "if (chunk >= %" PRId64 ") break;", chunks);
+  write_chunk_store(w, lanes, "kernel::resident_at(down + group.row, chunk)");
+  bf_close(w, "");
+  bf_close(w, "");
+  bf_close(w, ");");
+}
+
+static void write_epilogue(bf_writer *w) {
+  const bf_op *op = w->op;
+  int width = op->kernel.vector;
+  bf_open(w, "const auto epilogue = bf_moves<%s>([&](int batch, int row, int run, const float *sums)",
+          op->across ? "BF_ACROSS" : "BF_COMPUTED");
+  bf_variable(w, BF_VAR_ROW, "row", op->rows);
+  bf_expr lane = bf_imod(w->pool, bf_var(w->pool, BF_VAR_COLUMN, op->columns), width);
+  bf_assignment *stores = bf_arena_alloc(&w->arena, op->stores.count, sizeof *stores);
+  for (size_t j = 0; j < op->stores.count; j++) stores[j] = bf_lower_store(w, &op->stores.items[j], lane);
+  bf_runs runs = {1, width, {bf_variable(w, BF_VAR_COLUMN, "run", op->columns / width)}, {bf_bool(w->pool, true)}};
+  bf_write_stores(w, stores, op->stores.count, &runs, NULL);
+  bf_close(w, ");");
+}
+
+void bf_write_gemm(bf_writer *writer) {
+  bf_writer *w = writer;
+  const bf_op *op = w->op;
+  const bf_kernel *k = &op->kernel;
+  bf_variable(w, BF_VAR_BATCH, "batch", op->batches);
+  bf_line(w,
+          "typedef bf_gemm<%s, /* size */ %" PRId64 ", %" PRId64 ", %" PRId64 ", /* tile */ %" PRId64 ", %" PRId64
+          ", /* warps */ %d, %d, /* pipeline */ %d, %d, /* vector */ %d> kernel;",
+          math_types[op->math], op->rows, op->columns, op->depth, k->rows, k->columns, k->warp_rows, k->warp_columns,
+          k->step, k->stages, k->vector);
+  matrix a = {"a", &op->a, BF_VAR_ROW, BF_VAR_DEPTH, op->rows, k->rows, k->step};
+  if (op->a.resident) write_resident(w, &a);
+  if (!op->a.resident) write_streamed(w, &a);
+  write_streamed(w, &(matrix){"b", &op->b, BF_VAR_COLUMN, BF_VAR_DEPTH, op->columns, k->columns, k->step});
+  write_epilogue(w);
+  bf_line(w, "kernel::run(task, a, b, epilogue);");
+}
+
+static void write_score(bf_writer *w) {
+  const bf_op *op = w->op;
+  bf_open(w, "const auto score = [&](int batch, int row, int pair, float *sums)");
+  bf_variable(w, BF_VAR_ROW, "row", op->rows);
+  bf_expr score = bf_lower(w, op->score, bf_imod(w->pool, bf_var(w->pool, BF_VAR_KEY, op->keys), 2));
+  bf_expr pair = bf_variable(w, BF_VAR_KEY, "pair", bf_round_up(op->keys, op->kernel.step) / 2);
+  bf_expr lanes[2];
+  for (int j = 0; j < 2; j++) {
+    bf_expr key = bf_affine(w->pool, pair, 2, j);
+    bf_expr inside = bf_within(w->pool, key, 0, op->keys);
+    bf_expr exists = inside;
+    if (op->live_keys) {
+      bf_expr live = bf_binary(w->pool, BF_LT, key, bf_lower(w, op->live_keys, NULL));
+      bf_expr added = bf_binary(w->pool, BF_LE, bf_int(w->pool, op->cached_keys), key);
+      exists = bf_binary(w->pool, BF_AND, inside, bf_binary(w->pool, BF_OR, live, added));
+    }
+    lanes[j] =
+        bf_select(w->pool, exists, bf_lane(w, score, BF_VAR_KEY, key, inside), bf_number(w->pool, BF_F32, -INFINITY));
+  }
+  bf_compute(w, lanes, 2);
+  for (int j = 0; j < 2; j++) bf_line(w, "sums[%d] = %s;", j, bf_name(w, lanes[j]));
+  bf_close(w, ";");
+}
+
+static void write_following(bf_writer *w) {
+  const bf_op *op = w->op;
+  bf_open(w, "const auto following = [&](int batch, int key)");
+  if (op->live_keys) {
+    bf_expr live = bf_lower(w, op->live_keys, NULL);
+    bf_compute(w, &live, 1);
+    bf_line(w, "if (key >= %s) return max(key, %" PRId64 ");", bf_name(w, live),
+            op->cached_keys / op->kernel.step * op->kernel.step);
+  }
+  bf_line(w, "return key;");
+  bf_close(w, ";");
+}
+
+void bf_write_attention(bf_writer *writer) {
+  bf_writer *w = writer;
+  const bf_op *op = w->op;
+  const bf_kernel *k = &op->kernel;
+  bf_variable(w, BF_VAR_BATCH, "batch", op->batches);
+  bf_line(w,
+          "typedef bf_attention<%s, /* size */ %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", /* tile */ %" PRId64
+          ", %" PRId64 ", /* pipeline */ %d, %d, /* vector */ %d, /* zero empty rows */ %s> kernel;",
+          math_types[op->math], op->rows, op->columns, op->depth, op->keys, k->rows, k->columns, k->step, k->stages,
+          k->vector, op->zero_empty_rows ? "true" : "false");
+  int64_t mma_depth = 2L * chunk_elements(w);
+  write_streamed(w, &(matrix){"q", &op->a, BF_VAR_ROW, BF_VAR_DEPTH, op->rows, k->rows, mma_depth});
+  write_streamed(w, &(matrix){"k", &op->b, BF_VAR_KEY, BF_VAR_DEPTH, op->keys, k->step, mma_depth});
+  write_streamed(w, &(matrix){"v", &op->v, BF_VAR_KEY, BF_VAR_COLUMN, op->keys, k->step, k->columns});
+  write_score(w);
+  write_following(w);
+  write_epilogue(w);
+  bf_line(w, "kernel::run(task, q, k, v, score, following, epilogue);");
+}

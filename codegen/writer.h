@@ -1,0 +1,122 @@
+// Writes the body of one operator as CUDA source.
+//
+// Expressions are first lowered: each load gets a flat offset from a numbered pointer. Which tensor a pointer is, and
+// any fixed offset into it, is data in the task's record. So operators that differ only there get the same text.
+#ifndef BF_CODEGEN_WRITER_H
+#define BF_CODEGEN_WRITER_H
+
+#include "compiler/plan.h"
+
+enum { BF_MAX_LANES = 16 };
+
+// A parameter of a body.
+typedef struct bf_pointer {
+  const bf_buffer *buffer;
+  int64_t first;  // the element that it points to
+  bool written;
+} bf_pointer;
+typedef BF_VECTOR(bf_pointer) bf_pointers;
+
+// What lowered loads read: an array in the source.
+typedef struct bf_array {
+  const char *name;
+  bf_node *node;
+  bool constant, in_registers;
+} bf_array;
+
+// The threads that share a row. In the source they are `group`.
+typedef struct bf_group {
+  int threads;
+  bool across;
+} bf_group;
+
+typedef struct bf_writer {
+  bf_plan *plan;
+  bf_graph *graph;
+  bf_pool *pool;
+  bf_arena arena;
+  bf_table arrays_by_name, arrays_by_node;
+
+  // For the body at hand.
+  bf_op *op;
+  bf_text text;
+  int indent;
+  bf_pointers pointers;
+  bf_group group;
+  const char *variables[BF_SLOT_COUNT];
+  bf_table names;  // of the expressions that have been computed in an open scope
+  bf_exprs named;  // in order, with NULL where a scope opens
+  int next_name, open_loops;
+} bf_writer;
+
+// writer.c
+
+// Leaves the body of `op` in writer->text, without its signature, and its parameters in writer->pointers.
+void bf_write_body(bf_writer *writer, bf_op *op);
+void bf_writer_free(bf_writer *writer);
+
+void bf_line(bf_writer *writer, const char *format, ...) BF_PRINTF(2, 3);
+// A line and " {". What is computed from here on is forgotten at bf_close.
+void bf_open(bf_writer *writer, const char *format, ...) BF_PRINTF(2, 3);
+void bf_close(bf_writer *writer, const char *after);
+// The variable in `slot`, called `name` in the source.
+bf_expr bf_variable(bf_writer *writer, int slot, const char *name, int64_t extent);
+
+// `sums` is the index of the accumulator in the array of that name, or NULL where there is none.
+bf_expr bf_lower(bf_writer *writer, bf_expr value, bf_expr sums);
+const bf_array *bf_array_of(bf_writer *writer, const bf_node *lowered);
+
+// array[offset] = value.
+typedef struct bf_assignment {
+  const bf_array *array;
+  bf_expr offset, value;
+} bf_assignment;
+bf_assignment bf_lower_store(bf_writer *writer, const bf_store *store, bf_expr sums);
+
+// syntax.c
+
+// The type that memory holds, and the type that an expression computes in.
+const char *bf_memory_type(bf_dtype dtype);
+const char *bf_value_type(bf_expr expr);
+// The type of a counter that goes up to `extent`.
+const char *bf_counter_type(int64_t extent);
+// Source for a constant, a variable, or an expression that has been computed.
+const char *bf_name(bf_writer *writer, bf_expr expr);
+// Source that computes `expr` from its arguments, which have names. Not for loads and reductions.
+const char *bf_formula(bf_writer *writer, bf_expr expr);
+// Source that turns `value` into what memory of `dtype` holds.
+const char *bf_narrowed(bf_writer *writer, bf_dtype dtype, bf_expr value);
+
+// values.c
+
+// Computes the expressions that have no name yet. Loads of neighbouring elements become one load.
+void bf_compute(bf_writer *writer, const bf_expr *values, size_t count);
+// Computes the parts of the expressions that do not change with the variable in `slot`. All threads of the block must
+// get here together: the group shares any reduction among those parts.
+void bf_compute_shared(bf_writer *writer, const bf_expr *values, size_t count, int slot);
+// `value` with `at` for the variable in `slot`. Loads that change with it read only where `gate` holds.
+bf_expr bf_lane(bf_writer *writer, bf_expr value, int slot, bf_expr at, bf_expr gate);
+// How far to unroll a loop of `turns` whose body computes `values`.
+int64_t bf_unroll_factor(int64_t turns, const bf_expr *values, size_t count);
+
+// stores.c
+
+// `value` without a last cast to `dtype`, which storing it as that type makes needless.
+bf_expr bf_unrounded(bf_expr value, bf_dtype dtype);
+
+// Runs of `width` columns. Run j starts at column width * runs[j], and is stored only where gates[j] holds.
+typedef struct bf_runs {
+  int count, width;
+  bf_expr runs[BF_MAX_LANES], gates[BF_MAX_LANES];
+} bf_runs;
+// Computes all the values, and then stores them. `guard` is NULL, or source for one more condition.
+void bf_write_stores(bf_writer *writer, const bf_assignment *stores, size_t count, const bf_runs *runs,
+                     const char *guard);
+
+// rows.c and products.c
+
+void bf_write_rows(bf_writer *writer);
+void bf_write_gemm(bf_writer *writer);
+void bf_write_attention(bf_writer *writer);
+
+#endif

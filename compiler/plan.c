@@ -1,0 +1,147 @@
+#include "compiler/plan.h"
+
+#include <assert.h>
+
+static void release_op(bf_op *op) {
+  BF_RELEASE(op->origins);
+  BF_RELEASE(op->stores);
+  BF_RELEASE(op->locals);
+}
+
+void bf_plan_free(bf_plan *plan) {
+  for (size_t j = 0; j < plan->made.count; j++) release_op(plan->made.items[j]);
+  for (size_t j = 0; j < plan->roots.count; j++) BF_RELEASE(plan->roots.items[j].origins);
+  for (size_t j = 0; j < plan->buffers.count; j++) {
+    if (!plan->buffers.items[j]) continue;
+    BF_RELEASE(plan->buffers.items[j]->writers);
+    BF_RELEASE(plan->buffers.items[j]->readers);
+  }
+  BF_RELEASE(plan->made);
+  BF_RELEASE(plan->inputs);
+  BF_RELEASE(plan->outputs);
+  BF_RELEASE(plan->states);
+  BF_RELEASE(plan->products);
+  BF_RELEASE(plan->roots);
+  BF_RELEASE(plan->ops);
+  BF_RELEASE(plan->buffers);
+  BF_RELEASE(plan->tasks);
+  BF_RELEASE(plan->segments);
+  BF_RELEASE(plan->waits);
+  BF_RELEASE(plan->counters);
+  bf_table_free(&plan->fitting);
+  bf_arena_free(&plan->arena);
+}
+
+bf_op *bf_op_make(bf_plan *plan, bf_op_kind kind, const bf_shape *space) {
+  bf_op *op = bf_arena_alloc(&plan->arena, 1, sizeof *op);
+  op->kind = kind;
+  op->space = *space;
+  op->batches = op->rows = op->columns = op->depth = op->keys = 1;
+  for (int axis = 0; axis < space->rank; axis++) op->order[axis] = axis;
+  BF_PUSH(plan->made, op);
+  return op;
+}
+
+bf_buffer *bf_buffer_find(const bf_plan *plan, const bf_node *node) {
+  return node->id < plan->buffers.count ? plan->buffers.items[node->id] : NULL;
+}
+
+bf_buffer *bf_buffer_of(bf_plan *plan, bf_node *node) {
+  while (plan->buffers.count <= node->id) BF_PUSH(plan->buffers, NULL);
+  bf_buffer **buffer = &plan->buffers.items[node->id];
+  if (!*buffer) {
+    *buffer = bf_arena_alloc(&plan->arena, 1, sizeof **buffer);
+    **buffer =
+        (bf_buffer){.node = node, .place = node->is_constant ? BF_IN_WEIGHTS : BF_IN_ARENA, .dtype = node->dtype};
+    if (node->is_constant) {
+      (*buffer)->source = node;
+      bf_buffer_lay_out(*buffer, NULL);
+    }
+  }
+  return *buffer;
+}
+
+int64_t bf_buffer_bytes(const bf_buffer *buffer) {
+  return bf_shape_count(&buffer->node->shape) * (int64_t)bf_dtype_size(buffer->dtype);
+}
+
+void bf_buffer_lay_out(bf_buffer *buffer, const int *order) {
+  const bf_shape *shape = &buffer->node->shape;
+  int64_t stride = 1;
+  for (int j = shape->rank - 1; j >= 0; j--) {
+    int axis = order ? order[j] : j;
+    buffer->strides[axis] = stride;
+    stride *= shape->dims[axis];
+  }
+  buffer->laid_out = true;
+}
+
+bf_expr bf_buffer_offset(const bf_plan *plan, const bf_buffer *buffer, const bf_index *index) {
+  assert(buffer->laid_out);
+  return bf_linear(&plan->graph->pool, 0, buffer->strides, index->at, index->rank);
+}
+
+bf_dtype bf_math_dtype(bf_math math) {
+  if (math == BF_MATH_F16) return BF_F16;
+  return math == BF_MATH_BF16 ? BF_BF16 : BF_F32;
+}
+
+void bf_op_places(bf_op *op, bool with_locals, bf_expr_places *out) {
+  for (size_t j = 0; with_locals && j < op->locals.count; j++) BF_PUSH(*out, &op->locals.items[j].value);
+  bf_expr *optional[] = {&op->a.value, &op->b.value, &op->v.value, &op->score, &op->live_keys};
+  for (size_t j = 0; j < BF_COUNT(optional); j++) {
+    if (*optional[j]) BF_PUSH(*out, optional[j]);
+  }
+  for (size_t j = 0; j < op->stores.count; j++) {
+    bf_store *store = &op->stores.items[j];
+    BF_PUSH(*out, &store->value);
+    for (int axis = 0; axis < store->index.rank; axis++) BF_PUSH(*out, &store->index.at[axis]);
+  }
+}
+
+void bf_op_rewrite(bf_op *op, bf_rewriter *rewriter) {
+  bf_expr_places places = {0};
+  bf_op_places(op, false, &places);
+  for (size_t j = 0; j < places.count; j++) *places.items[j] = bf_rewrite(rewriter, *places.items[j]);
+  BF_RELEASE(places);
+}
+
+const bf_local *bf_op_local(const bf_op *op, const bf_node *node) {
+  for (size_t j = 0; j < op->locals.count; j++) {
+    if (op->locals.items[j].node == node) return &op->locals.items[j];
+  }
+  return NULL;
+}
+
+void bf_op_exprs(bf_op *op, bf_exprs *out) {
+  bf_expr_places places = {0};
+  bf_exprs roots = {0};
+  bf_op_places(op, true, &places);
+  for (size_t j = 0; j < places.count; j++) BF_PUSH(roots, *places.items[j]);
+  bf_expr_list(roots.items, roots.count, out);
+  BF_RELEASE(roots);
+  BF_RELEASE(places);
+}
+
+void bf_op_loads(const bf_plan *plan, bf_op *op, bf_exprs *out) {
+  bf_exprs all = {0};
+  bf_op_exprs(op, &all);
+  for (size_t j = 0; j < all.count; j++) {
+    bf_expr expr = all.items[j];
+    if (expr->op == BF_LOAD && expr->node != plan->accumulator && !bf_op_local(op, expr->node)) BF_PUSH(*out, expr);
+  }
+  BF_RELEASE(all);
+}
+
+bf_tile bf_op_tile(const bf_op *op, int64_t tile) {
+  const bf_kernel *kernel = &op->kernel;
+  int64_t across = bf_ceil_div(op->columns, kernel->columns);
+  int64_t down = bf_ceil_div(op->rows, kernel->rows);
+  int64_t row = tile / across % down * kernel->rows;
+  int64_t column = tile % across * kernel->columns;
+  return (bf_tile){.batch = tile / across / down,
+                   .first_row = row,
+                   .last_row = bf_min(row + kernel->rows, op->rows) - 1,
+                   .first_column = column,
+                   .last_column = bf_min(column + kernel->columns, op->columns) - 1};
+}

@@ -1,0 +1,215 @@
+// The plan: a graph as operators, their tiles as tasks, and the tasks' places on the device. The passes fill it in.
+#ifndef BF_COMPILER_PLAN_H
+#define BF_COMPILER_PLAN_H
+
+#include "compiler/options.h"
+#include "compiler/rewrite.h"
+
+enum { BF_THREADS = 256, BF_WARPS = 8, BF_VECTOR_BYTES = 16 };
+
+// The slots of a kernel's variables. BF_VAR_LOOP is the first of those that code generation uses for inner loops.
+enum { BF_VAR_BATCH = BF_SLOT_KERNEL, BF_VAR_ROW, BF_VAR_COLUMN, BF_VAR_DEPTH, BF_VAR_KEY, BF_VAR_LOOP };
+#define BF_BIT(slot) ((uint64_t)1 << (slot))
+
+// How tensor cores multiply. BF_MATH_TF32X3 splits each float32 in two and keeps its accuracy.
+typedef enum bf_math { BF_MATH_TF32X3, BF_MATH_TF32, BF_MATH_F16, BF_MATH_BF16 } bf_math;
+
+typedef enum bf_place { BF_IN_ARENA, BF_IN_WEIGHTS, BF_IN_INPUT, BF_IN_OUTPUT, BF_IN_STATE } bf_place;
+
+// Where the values of a node are kept on the device.
+typedef struct bf_buffer {
+  bf_node *node;
+  bf_node *source;  // of weights: the constant whose row-major values the buffer holds
+  bf_place place;
+  size_t port;     // among the plan's inputs, outputs or states
+  int64_t offset;  // in bytes, in the arena or the weights
+  bf_dtype dtype;  // may be narrower than the node's
+  int64_t strides[BF_MAX_RANK];
+  bool laid_out;
+  BF_VECTOR(struct bf_op *) writers, readers;
+} bf_buffer;
+
+// node[index] = value, rounded to the buffer's dtype.
+typedef struct bf_store {
+  bf_node *node;
+  bf_index index;
+  bf_expr value;
+} bf_store;
+
+// A small tensor that each task computes whole, in shared memory. Loads of `node` in the operator read that copy.
+typedef struct bf_local {
+  bf_node *node;   // a placeholder of rank 1
+  bf_expr value;   // over BF_VAR_COLUMN
+  bf_dtype dtype;  // of the copy
+} bf_local;
+
+// A matrix that goes to the tensor cores through shared memory.
+typedef struct bf_operand {
+  bf_expr value;
+  int64_t width;  // of a row: past the operator's own extent, `value` is defined up to here, and 0
+  bool constant;  // it may load before the task's wait
+  bool copied;    // rows are runs of memory, for cp.async
+  bool across;    // memory runs down the columns, so neighbouring threads take neighbouring rows
+  bool resident;  // computed once for each task, for all of the depth; may hold reductions along a row
+} bf_operand;
+
+typedef enum bf_op_kind {
+  BF_OP_ROWS,      // stores(row, column); a group of threads shares each reduction that no column changes
+  BF_OP_GEMM,      // accumulator = sum over depth of a(batch, row, depth) * b(batch, column, depth)
+  BF_OP_ATTENTION  // accumulator = sum over key of softmax(score) * v(batch, key, column), where `score` is a function
+                   // of the sum over depth of a(batch, row, depth) * b(batch, key, depth)
+} bf_op_kind;
+
+// One candidate implementation of an operator: an rKernel with its parameters.
+typedef struct bf_kernel {
+  int64_t rows, columns;        // of a tile
+  int group;                    // BF_OP_ROWS: threads for each row
+  int vector;                   // elements that a thread stores at once
+  int warp_rows, warp_columns;  // the rest of the warps split the depth, or the keys
+  int step;                     // depth, or keys, in one stage of the pipeline
+  int stages;
+  int64_t tasks, shared_bytes;
+  double task_us;  // predicted
+} bf_kernel;
+
+// Nodes that run as one kernel body.
+typedef struct bf_op {
+  bf_op_kind kind;
+  size_t id;
+  BF_VECTOR(size_t) origins;
+
+  // Until the layout pass, expressions use the output axes of `space` and the reduced axes of `over`. The masks say
+  // which axes make up the rows and the columns. The rest are the batch.
+  bf_shape space, over;
+  uint64_t row_axes, column_axes;
+  int order[BF_MAX_RANK];  // the axes of `space`, outermost first
+  // From then on they use the kernel's variables, with these extents.
+  int64_t batches, rows, columns, depth, keys;
+
+  BF_VECTOR(bf_store) stores;
+  BF_VECTOR(bf_local) locals;
+  bool across;  // memory runs down the rows, so neighbouring threads take neighbouring rows
+
+  bf_math math;
+  bf_operand a, b, v;
+  bf_expr score;
+  bool zero_empty_rows;  // a row whose softmax is NaN gives zeros
+  bf_expr live_keys;     // if not NULL, the keys from here up to `cached_keys` do not exist
+  int64_t cached_keys;
+
+  bf_node *overwrites;  // a state's input, all of whose readers must be done first
+  int wave;             // the longest chain of operators before it
+
+  bf_kernel kernel;
+  bool resource_efficient;
+  size_t first_task;
+} bf_op;
+
+// Task `first_task + t` of an operator computes its tile t. The order of the plan's tasks is one in which they can run.
+typedef struct bf_task {
+  bf_op *op;
+  uint32_t veu;
+  int32_t signal;  // the counter that it adds 1 to when done, or -1
+  size_t first_wait, wait_count;
+} bf_task;
+
+typedef enum bf_launch_kind {
+  BF_LAUNCH_OPERATOR,   // one operator, a block for each task
+  BF_LAUNCH_WAVE,       // independent tasks on any number of vEUs
+  BF_LAUNCH_PERSISTENT  // resident vEUs that wait on counters
+} bf_launch_kind;
+
+// A run of tasks that is one launch. A launch starts when the one before it has ended.
+typedef struct bf_segment {
+  bf_launch_kind kind;
+  size_t first_task, task_count;
+  int veus;
+} bf_segment;
+
+// A tensor that stays on the device. A cache has an `axis` along which each run adds rows.
+typedef struct bf_state {
+  const char *name;
+  bf_node *input, *output;
+  int axis;  // -1 if the output replaces the whole state
+} bf_state;
+
+// Something to compute and store: a node, a piece of one, or a copy of one for an output.
+typedef struct bf_root {
+  bf_shape space;
+  bf_store store;
+  bool overwrites;  // its node is a state
+  bf_op *product;
+  BF_VECTOR(size_t) origins;
+  bf_op *op;  // that it went into
+} bf_root;
+
+typedef struct bf_plan {
+  bf_graph *graph;
+  const bf_options *options;
+  const struct bf_target *target;
+  bf_arena arena;
+  BF_VECTOR(bf_op *) made;  // every operator, used or not
+  bf_level level;
+  int veus, resource_capacity;
+
+  BF_VECTOR(bf_port) inputs, outputs;  // without the states
+  BF_VECTOR(bf_state) states;
+  bf_node *position;  // the input that holds the first free row of the caches
+
+  BF_VECTOR(bf_op *) products;     // by node id: the tensor-core operator that computes the node, or NULL
+  bf_node *accumulator;            // a placeholder of rank 0 for the tensor cores' result
+  bf_table fitting;                // the constants that are known to fit a 16-bit type
+  BF_VECTOR(bf_root) roots;        // producers first
+  BF_VECTOR(bf_op *) ops;          // producers first
+  BF_VECTOR(bf_buffer *) buffers;  // by node id; may be NULL or short
+
+  BF_VECTOR(bf_task) tasks;
+  BF_VECTOR(bf_segment) segments;
+  BF_VECTOR(uint32_t) waits;     // counters; a task starts when each of its own has had all its signals
+  BF_VECTOR(uint32_t) counters;  // how many tasks signal each
+  struct bf_ordering *ordering;  // what the schedule pass leaves for the passes after it
+  int64_t arena_bytes, weight_bytes;
+  int stages;
+  double predicted_us;
+} bf_plan;
+
+void bf_plan_free(bf_plan *plan);
+
+bf_op *bf_op_make(bf_plan *plan, bf_op_kind kind, const bf_shape *space);
+// The node's buffer, which is made on first use: in the weights for a constant, else in the arena.
+bf_buffer *bf_buffer_of(bf_plan *plan, bf_node *node);
+// NULL if the node has none.
+bf_buffer *bf_buffer_find(const bf_plan *plan, const bf_node *node);
+int64_t bf_buffer_bytes(const bf_buffer *buffer);
+// Sets the strides so that the axes lie in `order`, outermost first. NULL stands for row-major.
+void bf_buffer_lay_out(bf_buffer *buffer, const int *order);
+// The offset in elements of node[index].
+bf_expr bf_buffer_offset(const bf_plan *plan, const bf_buffer *buffer, const bf_index *index);
+
+// The type in which the tensor cores' operands are held.
+bf_dtype bf_math_dtype(bf_math math);
+
+// Appends the address of each of the operator's expressions, store indices included. Those of its locals come only
+// `with_locals`.
+typedef BF_VECTOR(bf_expr *) bf_expr_places;
+void bf_op_places(bf_op *op, bool with_locals, bf_expr_places *out);
+// Rewrites all of them but for its locals.
+void bf_op_rewrite(bf_op *op, bf_rewriter *rewriter);
+// Appends each distinct expression in the operator.
+void bf_op_exprs(bf_op *op, bf_exprs *out);
+// Appends the operator's distinct loads of device memory.
+void bf_op_loads(const bf_plan *plan, bf_op *op, bf_exprs *out);
+const bf_local *bf_op_local(const bf_op *op, const bf_node *node);
+
+// The first and last value of BF_VAR_BATCH, BF_VAR_ROW and BF_VAR_COLUMN in a tile. Tiles go by batch, row, column.
+typedef struct bf_tile {
+  int64_t batch, first_row, last_row, first_column, last_column;
+} bf_tile;
+bf_tile bf_op_tile(const bf_op *op, int64_t tile);
+
+// Appends the text form of as much of the plan as there is.
+void bf_plan_print(bf_text *text, const bf_plan *plan);
+// Appends a name such as "gemm_f16_64x32".
+void bf_kernel_name(bf_text *text, const bf_op *op);
+
+#endif

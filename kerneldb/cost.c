@@ -1,0 +1,66 @@
+#include "kerneldb/cost.h"
+
+#include <math.h>
+
+#include "kerneldb/target.h"
+
+// Shares of the makers' peak figures that kernels reach.
+#define MMA_SYNC_SHARE_OF_PEAK 0.62
+#define MEMORY_SHARE_OF_PEAK 0.85
+#define L2_SHARE_THAT_HOLDS_WEIGHTS 0.6
+
+bf_rates bf_rates_for(const bf_plan *plan, int64_t tasks) {
+  const bf_target *target = plan->target;
+  double cycles = target->ghz * 1e3;
+  double active = (double)bf_min(tasks, target->sms);
+  bf_rates rates = {
+      .instructions = cycles / 3,
+      .l2_bytes = cycles * fmin(36, 24 * target->sms / active),
+      .shared_bytes = cycles * 128,
+      .mma_flops = target->mma_tflops * 1e6 / target->sms * (target->sm >= 90 ? MMA_SYNC_SHARE_OF_PEAK : 0.9)};
+  bool cached = (double)plan->weight_bytes < L2_SHARE_THAT_HOLDS_WEIGHTS * target->l2_mib * 0x1p20;
+  rates.weight_bytes =
+      cached ? rates.l2_bytes : fmin(rates.l2_bytes, target->memory_gbps * 1e3 * MEMORY_SHARE_OF_PEAK / active);
+  return rates;
+}
+
+static double instructions(bf_expr expr) {
+  if (expr->op == BF_CONST || expr->op == BF_VAR) return 0;
+  if (expr->type == BF_INDEX) return expr->op == BF_IDIV || expr->op == BF_IMOD ? 1 : 0.25;  // shared by a vector
+  if (expr->op == BF_POW || (expr->op >= BF_EXPM1 && expr->op <= BF_ATANH)) return 24;
+  return expr->op == BF_DIV || expr->op == BF_REM || expr->op == BF_SQRT || expr->op == BF_EXP ? 8 : 1;
+}
+
+void bf_add_work(const bf_plan *plan, bf_work *work, bf_expr expr, double times) {
+  work->instructions += times * instructions(expr);
+  const bf_buffer *buffer = expr->op == BF_LOAD ? bf_buffer_find(plan, expr->node) : NULL;
+  if (!buffer) return;
+  work->loads += times;
+  *(buffer->place == BF_IN_WEIGHTS ? &work->weight_bytes : &work->bytes) +=
+      times * (double)bf_dtype_size(buffer->dtype);
+}
+
+static bf_work work_of_all(const bf_plan *plan, const bf_expr *values, size_t count, uint64_t vars) {
+  bf_exprs all = {0};
+  bf_expr_list(values, count, &all);
+  bf_work work = {0};
+  for (size_t j = 0; j < all.count; j++) {
+    if (all.items[j]->vars & vars || all.items[j]->vars == 0) bf_add_work(plan, &work, all.items[j], 1);
+  }
+  BF_RELEASE(all);
+  return work;
+}
+
+bf_work bf_work_of(const bf_plan *plan, bf_expr value, uint64_t vars) { return work_of_all(plan, &value, 1, vars); }
+
+bf_work bf_store_work(const bf_plan *plan, const bf_op *op, uint64_t vars) {
+  bf_exprs values = {0};
+  for (size_t j = 0; j < op->stores.count; j++) BF_PUSH(values, op->stores.items[j].value);
+  bf_work work = work_of_all(plan, values.items, values.count, vars);
+  for (size_t j = 0; j < op->stores.count; j++) {
+    work.instructions += 2;
+    work.bytes += (double)bf_dtype_size(bf_buffer_find(plan, op->stores.items[j].node)->dtype);
+  }
+  BF_RELEASE(values);
+  return work;
+}

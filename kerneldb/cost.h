@@ -1,0 +1,36 @@
+// The cost model: the rates that all predictions rest on, and the work in an expression.
+// None of the constants has been calibrated on a GPU yet.
+#ifndef BF_KERNELDB_COST_H
+#define BF_KERNELDB_COST_H
+
+#include "compiler/plan.h"
+
+#define BF_HANDOFF_US 1.3  // from a task's last store until a waiting block goes on; its first load comes on top
+#define BF_LAUNCH_US 1.3   // an edge in a CUDA graph
+#define BF_DISPATCH_US 0.1
+#define BF_LOAD_US 0.45  // a load that hits in L2, under traffic
+#define BF_BARRIER_US 0.03
+
+// What one SM does in a microsecond.
+typedef struct bf_rates {
+  double instructions;  // of each thread, when the block has the SM to itself
+  double l2_bytes, weight_bytes, shared_bytes;
+  double mma_flops;  // float16 through mma.sync
+} bf_rates;
+
+// For an operator of `tasks` tasks. Fewer than there are SMs get a larger share of memory each.
+bf_rates bf_rates_for(const bf_plan *plan, int64_t tasks);
+
+typedef struct bf_work {
+  double instructions;
+  double loads, bytes, weight_bytes;  // of device memory
+} bf_work;
+
+// Adds `times` evaluations of the expression itself, without its arguments.
+void bf_add_work(const bf_plan *plan, bf_work *work, bf_expr expr, double times);
+// The work in one evaluation of `value`, counting only what changes with `vars`. Reductions count as one term.
+bf_work bf_work_of(const bf_plan *plan, bf_expr value, uint64_t vars);
+// The same for one element of all of an operator's stores.
+bf_work bf_store_work(const bf_plan *plan, const bf_op *op, uint64_t vars);
+
+#endif

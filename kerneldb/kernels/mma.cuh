@@ -1,0 +1,116 @@
+// Warp-wide products on the tensor cores. One step multiplies 16 rows by 8 columns over 32 bytes of depth.
+//
+// Each kind of math turns the words that ldmatrix gives into a `fragment`, once, and then multiplies fragments.
+
+BF_INLINE void bf_ldmatrix(u32 (&words)[4], u32 offset) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(bf_shared_address(offset))
+               : "memory");
+}
+
+BF_INLINE void bf_ldmatrix_transposed(u32 (&words)[4], u32 offset) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(bf_shared_address(offset))
+               : "memory");
+}
+
+// `a` is 16 rows. `b` is 16 columns, of which `half` picks 8.
+#define BF_MMA(form, sums, a, b, half)                                                            \
+  asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * (half)]), "r"(b[2 * (half) + 1]))
+
+struct bf_plain_fragment {
+  u32 words[4];
+  BF_INLINE void prepare() {}
+};
+
+struct bf_f16_math {
+  typedef f16 element;
+  typedef bf_plain_fragment fragment;
+  static constexpr bool EXACT = false;
+  BF_INLINE static void multiply(float (&sums)[4], const fragment &a, const fragment &b, int half) {
+    BF_MMA("m16n8k16.row.col.f32.f16.f16.f32", sums, a.words, b.words, half);
+  }
+  BF_INLINE static u32 pack(float low, float high) {
+    u32 word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+  }
+};
+
+struct bf_bf16_math {
+  typedef bf16 element;
+  typedef bf_plain_fragment fragment;
+  static constexpr bool EXACT = false;
+  BF_INLINE static void multiply(float (&sums)[4], const fragment &a, const fragment &b, int half) {
+    BF_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", sums, a.words, b.words, half);
+  }
+  BF_INLINE static u32 pack(float low, float high) {
+    u32 word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+  }
+};
+
+struct bf_tf32_math {
+  typedef float element;
+  struct fragment {
+    u32 words[4];
+    BF_INLINE void prepare() {
+#pragma unroll
+      for (u32 &word : words) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+    }
+  };
+  static constexpr bool EXACT = false;
+  BF_INLINE static void multiply(float (&sums)[4], const fragment &a, const fragment &b, int half) {
+    BF_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", sums, a.words, b.words, half);
+  }
+};
+
+// float32 accuracy from three products: x = high + low, and low * low is below the last bit.
+// Tensor cores truncate their sums, which biases a long one. So with EXACT math, kernels sum one stage of the pipeline
+// there, and add the stages with ordinary additions.
+struct bf_tf32x3_math {
+  typedef float element;
+  struct fragment {
+    u32 words[4];
+    u32 finite[4], low[4];  // 0 for an infinity, which must meet only the other side's high part: inf * 0 is NaN
+    BF_INLINE void prepare() {
+      constexpr u32 TF32_BITS = 0xffffe000;
+#pragma unroll
+      for (int j = 0; j < 4; j++) {
+        u32 tame = fabsf(__uint_as_float(words[j])) < __uint_as_float(0x7f800000) ? words[j] : 0;
+        finite[j] = tame & TF32_BITS;
+        low[j] = __float_as_uint(__uint_as_float(tame) - __uint_as_float(finite[j]));
+      }
+    }
+  };
+  static constexpr bool EXACT = true;
+  // The instruction ignores the 13 low bits of each word.
+  BF_INLINE static void multiply(float (&sums)[4], const fragment &a, const fragment &b, int half) {
+    BF_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", sums, a.low, b.finite, half);
+    BF_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", sums, a.finite, b.low, half);
+    BF_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", sums, a.words, b.words, half);
+  }
+};
+
+// Rows [row, row + 16) of a tile, at step `step` of its depth, as the left side of a product.
+template <class Math, class Tile>
+BF_INLINE typename Math::fragment bf_left(u32 base, int row, int step, int lane) {
+  typename Math::fragment a;
+  bf_ldmatrix(a.words, base + Tile::at(row + lane % 16, 2 * step + lane / 16));
+  a.prepare();
+  return a;
+}
+
+// The same as the right side: the tile's rows are the product's columns.
+template <class Math, class Tile>
+BF_INLINE typename Math::fragment bf_right(u32 base, int row, int step, int lane) {
+  typename Math::fragment b;
+  bf_ldmatrix(b.words, base + Tile::at(row + lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
+  b.prepare();
+  return b;
+}

@@ -1,0 +1,185 @@
+// The task table, the waits between tasks, and the loops that run tasks. codegen/tasks.c writes the table.
+//
+// The table is an array of 64-bit words. A record is three words of header, a word for each pointer (its slot in the
+// top 16 bits, and its offset), and a word for each wait.
+struct bf_header {
+  u32 task, tile;
+  u16 body, pointer_count;
+  u32 wait_count;
+  u32 signal;  // a counter's offset in the control block, or 0
+  u32 next;    // the vEU's next record
+};
+struct bf_wait {
+  u32 counter, signals;
+};
+struct bf_error {
+  u32 code, task, counter;
+};
+
+constexpr u32 BF_HEADER_WORDS = sizeof(bf_header) / 8;
+constexpr u32 BF_FETCHED_WORDS = 64;  // of a record; any past these are read from the table
+constexpr u32 BF_NO_RECORD = 0xffffffff;
+constexpr u32 BF_INDEX_OUT_OF_RANGE = 1, BF_WAIT_TIMED_OUT = 2;
+constexpr u64 BF_WAIT_LIMIT_NS = 20000000000;  // long, since the GPU may be shared
+
+// The start of shared memory: two records, so that one can be filled while the other is read. Bodies get the rest.
+constexpr u32 BF_BODY_SHARED = 2 * BF_FETCHED_WORDS * 8;
+
+struct bf_buffers {
+  u8 *slot[BF_SLOTS];
+  BF_INLINE u8 *control() const { return slot[0]; }
+  BF_INLINE const u64 *table() const { return (const u64 *)slot[3]; }
+  BF_INLINE u64 resolve(u64 word) const { return (u64)slot[word >> 48] + (word << 16 >> 16); }
+};
+
+// Converts to a pointer of any type, which the compiler then knows to be global.
+struct bf_pointer {
+  u64 address;
+  template <class T>
+  BF_INLINE operator T *() const {
+    return (T *)__cvta_global_to_generic(address);
+  }
+};
+
+template <bool WAITS>
+struct bf_task {
+  const bf_buffers &buffers;
+  const u64 *words;  // the record, in shared memory
+  u32 record, id, tile;
+  u32 epoch;  // how many times this launch has run, this time included
+
+  BF_INLINE const bf_header &header() const { return *(const bf_header *)words; }
+
+  BF_INLINE bf_pointer pointer(int number) const {
+    u32 word = BF_HEADER_WORDS + number;
+    u64 address = word < BF_FETCHED_WORDS ? words[word] : buffers.resolve(__ldg(buffers.table() + record + word));
+    return {address};
+  }
+
+  BF_INLINE void fail(u32 code, u32 counter) const {
+    bf_error *error = (bf_error *)buffers.control();
+    if (atomicCAS(&error->code, 0, code) != 0) return;
+    atomicExch(&error->task, id);
+    atomicExch(&error->counter, counter);
+  }
+
+  // `value` clamped to [low, high]. If `checked`, a value outside also fails the run.
+  template <class T>
+  BF_INLINE i64 index(T value, i64 low, i64 high, bool checked) const {
+    i64 wide = sizeof(T) == 8 && (T)-1 > 0 && (i64)value < 0 ? 0x7fffffffffffffff : (i64)value;
+    i64 clamped = bf_max(low, bf_min(high, wide));
+    if (checked && clamped != wide) fail(BF_INDEX_OUT_OF_RANGE, 0);
+    return clamped;
+  }
+
+  // After a timeout every wait gives up, and the tasks run on to the end. They are safe on any data.
+  BF_INLINE bool gives_up(u64 &deadline, u32 counter) const {
+    u64 now;
+    u32 code;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(code) : "l"(buffers.control()) : "memory");
+    if (deadline == 0) deadline = now + BF_WAIT_LIMIT_NS;
+    if (now > deadline) fail(BF_WAIT_TIMED_OUT, counter);
+    return now > deadline || code == BF_WAIT_TIMED_OUT;
+  }
+
+  BF_INLINE void spin(bf_wait wait) const {
+    const u8 *counter = buffers.control() + wait.counter;
+    u64 deadline = 0;
+#pragma unroll 1
+    for (u32 polls = 1;; polls++) {
+      u32 seen;
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+      if ((i32)(seen - epoch * wait.signals) >= 0) return;
+      if (polls % 1024 == 0 && gives_up(deadline, wait.counter)) return;
+      __nanosleep(20);
+    }
+  }
+
+  // Every body calls this once, on all threads, before it touches anything but weights. A thread polls each counter.
+  BF_INLINE void wait() const {
+    if (!WAITS || header().wait_count == 0) return;
+    u32 first = BF_HEADER_WORDS + header().pointer_count;
+#pragma unroll 1
+    for (u32 word = first + bf_thread(); word < first + header().wait_count; word += BF_THREADS) {
+      spin(bf_bitcast<bf_wait>(word < BF_FETCHED_WORDS ? words[word] : __ldg(buffers.table() + record + word)));
+    }
+    __syncthreads();
+  }
+
+  // These comments tell the emulator's checkers which task a block is in.
+  BF_INLINE void begin() const { asm volatile("// bf.task %0;" ::"r"(id) : "memory"); }
+  BF_INLINE void end() const { asm volatile("// bf.done;" ::: "memory"); }
+};
+
+// A record on its way to shared memory. The last two warps carry it, since the first ones poll.
+struct bf_fetch {
+  u64 word, counts;
+
+  BF_INLINE static int number() { return bf_thread() - (int)(BF_THREADS - BF_FETCHED_WORDS); }
+
+  BF_INLINE bf_fetch(const bf_buffers &buffers, u32 record) : word(0), counts(0) {
+    int n = number();
+    if (n < 0 || record == BF_NO_RECORD) return;
+    word = __ldg(buffers.table() + record + n);
+    counts = __ldg(buffers.table() + record + 1);
+  }
+
+  BF_INLINE void land(const bf_buffers &buffers, u64 *words) const {
+    int n = number();
+    bool is_pointer = (u32)(n - (int)BF_HEADER_WORDS) < (u16)(counts >> 16);
+    if (n >= 0) words[n] = is_pointer ? buffers.resolve(word) : word;
+  }
+};
+
+// Level 0: block t runs tile t of the operator whose record is `record`.
+template <class Body>
+BF_INLINE void bf_run_operator(const bf_buffers &buffers, u32 record, Body body) {
+  u64 *words = bf_shared_at<u64>(0);
+  bf_fetch(buffers, record).land(buffers, words);
+  __syncthreads();
+  bf_task<false> task = {buffers, words, record, ((const bf_header *)words)->task + blockIdx.x, blockIdx.x, 0};
+  task.begin();
+  body(task);
+  task.end();
+}
+
+// Levels 1 and 2: each block runs the list of its vEU. The launch's entry in the table is the number of vEUs, the
+// offset of the blocks' epochs in the control block, and each vEU's first record, as 32-bit words.
+//
+// On a GPU that holds fewer blocks than there are vEUs, a block takes up to 32 lists, one in each lane. Records lie in
+// an order in which the tasks can run, so it takes the lowest each time, and no wait can cycle.
+template <bool WAITS, class Dispatch>
+BF_INLINE void bf_run_lists(const bf_buffers &buffers, u32 launch, Dispatch dispatch) {
+  const u32 *entry = (const u32 *)(buffers.table() + launch);
+  u32 veus = __ldg(entry);
+  if (veus > 32 * gridDim.x) __trap();
+  u32 veu = blockIdx.x + threadIdx.x % 32 * gridDim.x;
+  u32 cursor = veu < veus ? __ldg(entry + 2 + veu) : BF_NO_RECORD;
+  u32 *runs = (u32 *)(buffers.control() + __ldg(entry + 1)) + blockIdx.x;
+  u32 epoch = WAITS ? *runs + 1 : 0;
+  u32 record = __reduce_min_sync(~0u, cursor);
+  u32 half = 0;
+  bf_fetch(buffers, record).land(buffers, bf_shared_at<u64>(half));
+  __syncthreads();
+  if (WAITS && threadIdx.x == 0) *runs = epoch;
+
+#pragma unroll 1
+  while (record != BF_NO_RECORD) {
+    const bf_header *header = bf_shared_at<bf_header>(half);
+    bf_task<WAITS> task = {buffers, (const u64 *)header, record, header->task, header->tile, epoch};
+    if (cursor == record) cursor = header->next;
+    record = __reduce_min_sync(~0u, cursor);
+    bf_fetch next(buffers, record);
+    task.begin();
+    dispatch(task, header->body);
+    u32 signal = header->signal;
+    half ^= BF_FETCHED_WORDS * 8;
+    next.land(buffers, bf_shared_at<u64>(half));
+    __syncthreads();
+    if (WAITS && signal && threadIdx.x == 0) {
+      asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(buffers.control() + signal) : "memory");
+    }
+    task.end();
+  }
+}

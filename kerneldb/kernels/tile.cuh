@@ -1,0 +1,99 @@
+// Matrix tiles in shared memory: how they are laid out and filled, and how a result leaves.
+
+// ROWS rows of BYTES bytes, in chunks of 16. A tile is cut into panels of up to 128 bytes a row, and the chunks of a
+// row are permuted, so that any 8 rows have a given chunk in different banks.
+template <int ROWS, int BYTES>
+struct bf_tile {
+  static constexpr int CHUNKS = BYTES / 16;
+  static constexpr int PANEL = BYTES % 128 == 0 ? 128 : BYTES % 64 == 0 ? 64 : 32;
+  static constexpr u32 SIZE = ROWS * BYTES;
+
+  BF_INLINE static u32 at(u32 row, u32 chunk) {
+    constexpr u32 WIDE = PANEL / 16;
+    return chunk / WIDE * (ROWS * PANEL) + row * PANEL + (chunk % WIDE ^ row * PANEL / 128 % WIDE) * 16;
+  }
+
+  // Calls operand.load(offset, batch, row, chunk) for each chunk of the tile at `base`.
+  template <class Operand>
+  BF_INLINE static void fill(u32 base, const Operand &operand, int thread, int batch, int first_row, int first_chunk) {
+    constexpr int ROUNDS = (ROWS * CHUNKS + BF_THREADS - 1) / BF_THREADS;
+#pragma unroll(Operand::COPIED || ROUNDS <= 4 ? ROUNDS : 2)
+    for (int round = 0; round < ROUNDS; round++) {
+      constexpr int INNER = Operand::ACROSS ? ROWS : CHUNKS;
+      constexpr bool EVEN = BF_THREADS % INNER == 0;
+      u32 item = thread + round * BF_THREADS;
+      if (ROWS * CHUNKS % BF_THREADS != 0 && item >= ROWS * CHUNKS) break;
+      int inner = (EVEN ? (u32)thread : item) % INNER;
+      int outer = EVEN ? (u32)thread / INNER + round * (BF_THREADS / INNER) : item / INNER;
+      int row = Operand::ACROSS ? inner : outer;
+      int chunk = Operand::ACROSS ? outer : inner;
+      operand.load(base + at(row, chunk), batch, first_row + row, first_chunk + chunk);
+    }
+  }
+};
+
+enum { BF_COMPUTED = 0, BF_COPIED = 1, BF_ACROSS = 2, BF_CONSTANT = 4, BF_RESIDENT = 8 };
+
+// Generated code that puts an operand into shared memory, or takes a result out.
+template <int FLAGS, class Load>
+struct bf_mover {
+  static constexpr bool COPIED = FLAGS & BF_COPIED;      // by cp.async
+  static constexpr bool ACROSS = FLAGS & BF_ACROSS;      // neighbouring threads take neighbouring rows
+  static constexpr bool CONSTANT = FLAGS & BF_CONSTANT;  // it may load before the task's wait
+  static constexpr bool RESIDENT = FLAGS & BF_RESIDENT;  // load(batch, first_row) fills the tile for the whole depth
+  Load load;
+};
+
+template <int FLAGS, class Load>
+BF_INLINE bf_mover<FLAGS, Load> bf_moves(Load load) {
+  return {load};
+}
+
+// Which tile of a batch of ROWS x COLUMNS results a task computes.
+template <int ROWS, int COLUMNS, int TILE_ROWS, int TILE_COLUMNS>
+struct bf_position {
+  static constexpr u32 ACROSS = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
+  static constexpr u32 DOWN = (ROWS + TILE_ROWS - 1) / TILE_ROWS;
+  int batch, row, column;
+  BF_INLINE explicit bf_position(u32 tile)
+      : batch(tile / ACROSS / DOWN), row(tile / ACROSS % DOWN * TILE_ROWS), column(tile % ACROSS * TILE_COLUMNS) {}
+};
+
+// A result on its way from the warps' accumulators to the epilogue. Each of PARTS sets of warps holds a partial sum.
+// Going through shared memory adds them in a fixed order, and gives each thread VECTOR neighbouring columns.
+template <int ROWS, int COLUMNS, int TILE_ROWS, int TILE_COLUMNS, int PARTS, int VECTOR>
+struct bf_result {
+  static constexpr int PITCH = TILE_COLUMNS + 8;
+  static constexpr u32 SIZE = PARTS * TILE_ROWS * PITCH * 4;
+
+  // Stores the 16 x 8 accumulator whose corner is at (row, column).
+  BF_INLINE static void put(int part, int row, int column, int lane, const float (&sums)[4]) {
+    float *to =
+        bf_shared_at<float>(BF_BODY_SHARED) + (part * TILE_ROWS + row + lane / 4) * PITCH + column + lane % 4 * 2;
+    bf_store(to, sums[0], sums[1]);
+    bf_store(to + 8 * PITCH, sums[2], sums[3]);
+  }
+
+  // Calls epilogue.load(batch, row, column / VECTOR, sums) for each run of VECTOR results.
+  template <class Position, class Epilogue>
+  BF_INLINE static void drain(const Position &tile, int thread, const Epilogue &epilogue) {
+    constexpr int RUNS = TILE_COLUMNS / VECTOR;
+    __syncthreads();
+#pragma unroll 1
+    for (u32 item = thread; item < TILE_ROWS * RUNS; item += BF_THREADS) {
+      int row = Epilogue::ACROSS ? item % TILE_ROWS : item / RUNS;
+      int run = Epilogue::ACROSS ? item / TILE_ROWS : item % RUNS;
+      if (ROWS % TILE_ROWS != 0 && tile.row + row >= ROWS) continue;
+      if (COLUMNS % TILE_COLUMNS != 0 && tile.column + run * VECTOR >= COLUMNS) continue;
+      const float *from = bf_shared_at<float>(BF_BODY_SHARED) + row * PITCH + run * VECTOR;
+      bf_vector<float, VECTOR> sums = bf_load<VECTOR>(from);
+#pragma unroll
+      for (int part = 1; part < PARTS; part++) {
+        bf_vector<float, VECTOR> more = bf_load<VECTOR>(from + part * TILE_ROWS * PITCH);
+#pragma unroll
+        for (int j = 0; j < VECTOR; j++) sums.at[j] += more.at[j];
+      }
+      epilogue.load(tile.batch, tile.row + row, (u32)tile.column / VECTOR + run, sums.at);
+    }
+  }
+};

@@ -1,0 +1,139 @@
+// Candidates for maps and row reductions: how many threads share a row, and how large a tile is.
+#include <math.h>
+
+#include "kerneldb/catalogue.h"
+#include "kerneldb/cost.h"
+#include "kerneldb/target.h"
+
+enum { LOADS_IN_FLIGHT = 8, COLUMN_TURNS_IN_FLIGHT = 2 };
+
+int64_t bf_local_offset(const bf_op *op, size_t number) {
+  int64_t offset = BF_BODY_SHARED + BF_GROUP_SHARED;
+  for (size_t j = 0; j < number; j++) {
+    const bf_local *local = &op->locals.items[j];
+    offset += bf_round_up(local->node->shape.dims[0] * (int64_t)bf_dtype_size(local->dtype), BF_VECTOR_BYTES);
+  }
+  return offset;
+}
+
+int bf_vector_width(const bf_plan *plan, const bf_op *op, const bf_exprs *exprs, uint64_t vars, int64_t extent) {
+  int width = op->kind == BF_OP_ROWS && op->across ? 1 : 4;
+  for (size_t j = 0; j < exprs->count && width == 4; j++) {
+    bf_expr load = exprs->items[j];
+    if (load->op != BF_LOAD || !(load->vars & vars)) continue;
+    const bf_buffer *buffer = bf_buffer_find(plan, load->node);
+    if (bf_dtype_size(buffer ? buffer->dtype : load->node->dtype) <= 2) width = 8;
+  }
+  while (extent % width) width /= 2;
+  return width;
+}
+
+// The work of a rows operator, by what it is repeated for.
+typedef struct profile {
+  bf_work element;      // with its serial reductions
+  bf_work row;          // the shared reductions
+  double serial_terms;  // of the longest serial reduction
+  double row_terms;     // of the longest shared one
+  int passes;           // shared reductions that follow one another
+  int width;            // of a vector along the columns
+  int term_width;
+  double locals_us;
+} profile;
+
+static void add_scaled(bf_work *to, bf_work work, double times) {
+  to->instructions += times * (work.instructions + 1);
+  to->loads += times * work.loads;
+  to->bytes += times * work.bytes;
+  to->weight_bytes += times * work.weight_bytes;
+}
+
+static double locals_us(const bf_plan *plan, const bf_op *op) {
+  double us = op->locals.count > 0 ? BF_LOAD_US : 0;
+  for (size_t j = 0; j < op->locals.count; j++) {
+    const bf_local *local = &op->locals.items[j];
+    bf_work work = bf_work_of(plan, local->value, ~(uint64_t)0);
+    bf_rates rates = bf_rates_for(plan, plan->target->sms);
+    us += (double)local->node->shape.dims[0] *
+          (work.bytes / rates.l2_bytes + work.instructions / BF_THREADS / rates.instructions);
+  }
+  return us;
+}
+
+static profile profile_of(const bf_plan *plan, bf_op *op) {
+  profile p = {
+      .element = bf_store_work(plan, op, BF_BIT(BF_VAR_COLUMN)), .term_width = 1, .locals_us = locals_us(plan, op)};
+  bf_exprs all = {0};
+  for (size_t j = 0; j < op->stores.count; j++) bf_expr_list(&op->stores.items[j].value, 1, &all);
+  p.width = bf_vector_width(plan, op, &all, BF_BIT(BF_VAR_COLUMN), op->columns);
+  bf_table seen = {0};
+  for (size_t j = 0; j < all.count; j++) {
+    bf_expr sum = all.items[j];
+    if (sum->op != BF_REDUCE || bf_table_get(&seen, &sum->id, sizeof sum->id)) continue;
+    bf_table_put(&seen, &sum->id, sizeof sum->id, sum);
+    int64_t terms = sum->args[0]->max + 1;
+    bool serial = sum->vars & BF_BIT(BF_VAR_COLUMN);
+    add_scaled(serial ? &p.element : &p.row, bf_work_of(plan, sum->args[1], sum->args[0]->vars), (double)terms);
+    if (serial) p.serial_terms = fmax(p.serial_terms, (double)terms);
+    if (serial) continue;
+    p.row_terms = fmax(p.row_terms, (double)terms);
+    p.term_width = bf_vector_width(plan, op, &all, sum->args[0]->vars, terms);
+    p.passes += p.passes == 0 || op->columns > 1;
+  }
+  bf_table_free(&seen);
+  BF_RELEASE(all);
+  return p;
+}
+
+static double task_us(const bf_plan *plan, const bf_op *op, const profile *p, const bf_kernel *k) {
+  bf_rates rates = bf_rates_for(plan, k->tasks);
+  double rows = (double)bf_min(k->rows, op->rows);
+  double row_turns = ceil(rows * k->group / BF_THREADS);
+  double column_turns = ceil((double)k->columns / k->group / k->vector);
+  double term_turns = ceil(p->row_terms / k->group / p->term_width);
+  double combining = p->passes * (0.015 * log2(k->group) + (k->group > 32 || op->across ? 3 * BF_BARRIER_US : 0));
+  double trips =
+      ceil(term_turns / LOADS_IN_FLIGHT) +
+      ceil(column_turns / COLUMN_TURNS_IN_FLIGHT) * fmax(p->passes ? 0.3 : 1, ceil(p->serial_terms / LOADS_IN_FLIGHT));
+  double latency = row_turns * (trips * BF_LOAD_US + combining);
+  double per_thread = column_turns * (k->vector * p->element.instructions + 4 * p->element.loads + 8) +
+                      (p->passes ? p->row.instructions * term_turns * p->term_width / p->row_terms : 0);
+  // Neighbouring threads must read neighbouring memory, or most of each sector is fetched for nothing.
+  double run = op->across ? 4.0 * BF_THREADS / k->group : 4.0 * k->group * p->term_width;
+  double waste = p->passes ? fmax(1, fmin(128, op->across ? 4 * rows : 4 * p->row_terms) / run / 2) : 1;
+  double elements = rows * (double)k->columns;
+  double bytes = elements * p->element.bytes / fmax(1, p->serial_terms / 2) + rows * p->row.bytes / fmax(1, p->passes);
+  double memory = waste * (bytes / rates.l2_bytes + rows * p->row.weight_bytes / rates.weight_bytes);
+  return p->locals_us + fmax(latency, memory + BF_LOAD_US) + row_turns * per_thread / rates.instructions;
+}
+
+static void add_candidate(const bf_plan *plan, const bf_op *op, const profile *p, bf_kernel k, bf_kernels *out) {
+  k.tasks = bf_ceil_div(op->rows, k.rows) * bf_ceil_div(op->columns, k.columns);
+  for (size_t j = out->count; j-- > 0 && out->items[j].group == k.group;) {
+    if (out->items[j].rows == k.rows && out->items[j].columns == k.columns && out->items[j].vector == k.vector) return;
+  }
+  k.shared_bytes = bf_local_offset(op, op->locals.count);
+  k.task_us = task_us(plan, op, p, &k);
+  BF_PUSH(*out, k);
+}
+
+// Tiles for about `tasks` tasks: whole rows if there are enough of them, else parts of rows.
+static bf_kernel tiled(const bf_op *op, int group, int vector, int64_t tasks) {
+  int64_t at_once = BF_THREADS / group;
+  bf_kernel k = {.group = group, .vector = vector};
+  k.rows = bf_round_up(bf_ceil_div(op->rows, tasks), at_once);
+  int64_t parts = bf_max(1, tasks / bf_ceil_div(op->rows, k.rows));
+  k.columns = bf_min(op->columns, bf_round_up(bf_ceil_div(op->columns, parts), (int64_t)group * vector));
+  return k;
+}
+
+void bf_rows_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out) {
+  profile p = profile_of(plan, op);
+  int64_t sms = bf_min(plan->target->sms, plan->veus);
+  for (int group = BF_THREADS; group >= (op->rows == 1 ? BF_THREADS : 1); group /= 2) {
+    for (int vector = p.width; vector >= 1; vector = vector > 1 && p.element.instructions > 16 ? vector / 2 : 0) {
+      for (int64_t tasks = 4 * sms; tasks >= 1; tasks /= 2)
+        add_candidate(plan, op, &p, tiled(op, group, vector, tasks), out);
+      add_candidate(plan, op, &p, tiled(op, group, vector, bf_max(1, sms / 3)), out);
+    }
+  }
+}

@@ -1,0 +1,23 @@
+// The GPUs that Blockfuse compiles for. The figures are the makers' own, not measured.
+#ifndef BF_KERNELDB_TARGET_H
+#define BF_KERNELDB_TARGET_H
+
+#include "base/status.h"
+
+typedef struct bf_target {
+  const char *name;
+  int sm;                  // such as 90
+  int sms;                 // streaming multiprocessors
+  int shared_kib, l2_mib;  // shared memory is the most for one block
+  double ghz, memory_gbps;
+  double mma_tflops;  // dense float16 with float32 sums
+} bf_target;
+
+// NULL finds h100.
+BF_MUST_USE bf_status bf_target_find(const char *name, const bf_target **target);
+// The target that is most like a device and has no more SMs if any such has, or NULL if none has its `sm`.
+const bf_target *bf_target_like(int sm, int sms);
+// The number of blocks at which a wave fills the GPU.
+static inline int bf_resource_capacity(const bf_target *target) { return 4 * target->sms; }
+
+#endif

@@ -1,0 +1,159 @@
+#include "passes/attention.h"
+
+#include <math.h>
+
+#include "passes/contraction.h"
+
+enum { MAX_UNFOLDS = 96, MAX_HEAD_BYTES = 512, MAX_EXTENT = 1 << 30 };
+
+typedef struct matcher {
+  bf_plan *plan;
+  bf_graph *graph;
+  bf_node *const *last_product;
+  bf_node *scores;  // the product of Q and K
+  bf_op *op;
+  bf_expr key;
+  int unfolds;
+} matcher;
+
+bool bf_attention_fits(const bf_op *op) {
+  return op->depth * (int64_t)bf_dtype_size(bf_math_dtype(op->math)) <= MAX_HEAD_BYTES;
+}
+
+// Unfolds the nodes between the two products.
+static bf_expr load_unfolded(bf_rewriter *rewriter, bf_expr gate, bf_node *node, const bf_index *index) {
+  matcher *m = rewriter->context;
+  bf_expr load = bf_load_unchecked(m->graph, gate, node, index);
+  if (load->op != BF_LOAD) return load;
+  node = load->node;
+  bool between = node != m->scores && m->last_product[node->id] == m->scores;
+  if (!between || node->kind == BF_NODE_CONCAT || m->unfolds++ >= MAX_UNFOLDS) return load;
+  BF_PUSH(m->op->origins, node->origin);
+  bf_rewriter inner = {.graph = m->graph, .load = load_unfolded, .context = m};
+  bf_expr value = bf_rewrite(&inner, bf_unfold(m->graph, load));
+  bf_rewriter_free(&inner);
+  return value;
+}
+
+static bf_expr without_rounding(bf_expr value) {
+  while (value->op == BF_CAST && value->type == BF_F32 && value->args[0]->type == BF_F32) value = value->args[0];
+  return value;
+}
+
+// p, if `value` is "0 where p is NaN, else p". Else NULL.
+static bf_expr without_nan_guard(bf_expr value) {
+  if (value->op != BF_SELECT) return NULL;
+  bool negated = value->args[0]->op == BF_NOT;
+  bf_expr test = negated ? value->args[0]->args[0] : value->args[0];
+  bf_expr p = value->args[negated ? 2 : 1];
+  bool guards = test->op == BF_EQ && test->args[0] == p && test->args[1] == p;
+  return guards && bf_is_number(value->args[negated ? 1 : 2], 0) ? p : NULL;
+}
+
+// Whether `value` combines `term` over all keys.
+static bool reduces(const matcher *m, bf_expr value, bf_expr_op combine, bf_expr term) {
+  value = without_rounding(value);
+  if (value->op != BF_REDUCE || value->value.i != combine || (value->vars & m->key->vars)) return false;
+  bf_expr var = value->args[0];
+  return var->max == m->key->max && bf_substitute(m->graph, value->args[1], (int)var->value.i, m->key) == term;
+}
+
+// s, if `p` is the softmax of s over the keys. Else NULL.
+static bf_expr softmax_input(const matcher *m, bf_expr p) {
+  p = without_rounding(p);
+  bf_expr guarded = without_nan_guard(p);
+  m->op->zero_empty_rows = guarded;
+  if (guarded) p = without_rounding(guarded);
+  if (p->op != BF_DIV || p->type != BF_F32 || !reduces(m, p->args[1], BF_ADD, p->args[0])) return NULL;
+  bf_expr power = without_rounding(p->args[0]);
+  if (power->op != BF_EXP) return NULL;
+  bf_expr gap = without_rounding(power->args[0]);
+  return gap->op == BF_SUB && reduces(m, gap->args[1], BF_MAX, gap->args[0]) ? gap->args[0] : NULL;
+}
+
+// The one load of the Q K product in `score`, if there is no other and no reduction. Else NULL.
+static bf_expr only_product(const matcher *m, bf_expr score) {
+  bf_exprs all = {0};
+  bf_expr_list(&score, 1, &all);
+  bf_expr product = NULL;
+  int found = 0;
+  for (size_t j = 0; j < all.count; j++) {
+    bf_expr expr = all.items[j];
+    if (expr->op == BF_LOAD && expr->node == m->scores) product = expr;
+    found += expr == product ? 1 : 0;
+    found += expr->op == BF_REDUCE ? 2 : 0;
+  }
+  BF_RELEASE(all);
+  return found == 1 && product && bf_is_number(product->args[0], 1) ? product : NULL;
+}
+
+// Exporters scale Q and K. Moving that to the scores lets both be read as they are.
+static bf_expr without_scale(const matcher *m, bf_expr load, double *scale) {
+  while (load->op == BF_LOAD && load->node->kind == BF_NODE_MAP && !load->node->is_constant) {
+    bf_expr value = without_rounding(bf_unfold(m->graph, load));
+    if (value->op != BF_MUL && value->op != BF_DIV) break;
+    int at = value->op == BF_MUL && value->args[0]->op == BF_CONST ? 0 : 1;
+    bf_expr inner = value->args[1 - at];
+    if (value->args[at]->op != BF_CONST || inner->op != BF_LOAD) break;
+    double factor = value->op == BF_MUL ? value->args[at]->value.f : 1 / value->args[at]->value.f;
+    if (!(fabs(factor) >= 0x1p-8 && fabs(factor) <= 0x1p8)) break;  // a far one may be what keeps Q in range
+    BF_PUSH(m->op->origins, load->node->origin);
+    *scale *= factor;
+    load = inner;
+  }
+  return load;
+}
+
+static bool take_scores(matcher *m, bf_expr score) {
+  bf_pool *pool = &m->graph->pool;
+  bf_op *op = m->op;
+  bf_expr product = only_product(m, score);
+  if (!product) return false;
+  bf_index index = bf_load_index(product);
+  op->depth = bf_shape_count(&m->scores->over);
+  bf_expr term = bf_body_at(m->graph, m->scores, NULL, &index, bf_var(pool, BF_VAR_DEPTH, op->depth));
+  if (term->op != BF_MUL) return false;
+  int keyed = term->args[0]->vars & m->key->vars ? 0 : 1;
+  double scale = 1;
+  op->a.value = without_scale(m, term->args[1 - keyed], &scale);
+  op->b.value = without_scale(m, term->args[keyed], &scale);
+  if (op->a.value->op != BF_LOAD || op->b.value->op != BF_LOAD || (op->a.value->vars & m->key->vars)) return false;
+
+  bf_expr sum = bf_load(m->graph, m->plan->accumulator, &(bf_index){0});
+  bf_rewriter rewriter = {.graph = m->graph};
+  bf_rewriter_replace(&rewriter, product,
+                      bf_cast(pool, m->scores->dtype, bf_binary(pool, BF_MUL, sum, bf_number(pool, BF_F32, scale))));
+  op->score = bf_rewrite(&rewriter, score);
+  bf_rewriter_free(&rewriter);
+  BF_PUSH(op->origins, m->scores->origin);
+  return true;
+}
+
+static bf_op *match(matcher m, const bf_node *node, bf_expr weights, bf_expr values) {
+  if (weights->op != BF_LOAD || values->op != BF_LOAD) return NULL;
+  m.scores = m.last_product[weights->node->id];
+  if (!m.scores || m.scores == weights->node) return NULL;
+  bf_op *op = m.op = bf_op_make(m.plan, BF_OP_ATTENTION, &node->shape);
+  bf_rewriter rewriter = {.graph = m.graph, .load = load_unfolded, .context = &m};
+  bf_expr score = softmax_input(&m, bf_rewrite(&rewriter, weights));
+  bf_rewriter_free(&rewriter);
+  if (!score || !take_scores(&m, score)) return NULL;
+  uint64_t axes = bf_varying_axes(&node->shape);
+  op->v.value = values;
+  op->keys = m.key->max + 1;
+  op->column_axes = axes & ~weights->vars;
+  op->row_axes = axes & weights->vars & ~values->vars & ~op->b.value->vars;
+  return op;
+}
+
+bf_op *bf_match_attention(bf_plan *plan, const bf_node *node, bf_node *const *last_product) {
+  int64_t keys = bf_shape_count(&node->over);
+  if (keys > MAX_EXTENT || bf_shape_count(&node->shape) > MAX_EXTENT) return NULL;
+  matcher m = {.plan = plan, .graph = plan->graph, .last_product = last_product};
+  m.key = bf_var(&plan->graph->pool, BF_VAR_KEY, keys);
+  bf_index axes = bf_output_axes(&plan->graph->pool, &node->shape);
+  bf_expr term = bf_body_at(plan->graph, node, NULL, &axes, m.key);
+  if (term->op != BF_MUL) return NULL;
+  bf_op *op = match(m, node, term->args[0], term->args[1]);
+  return op ? op : match(m, node, term->args[1], term->args[0]);
+}

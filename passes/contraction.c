@@ -1,0 +1,88 @@
+#include "passes/contraction.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "compiler/evaluate.h"
+
+enum { MIN_SIDE = 4, MIN_DEPTH = 8, MAX_SIDE = 1 << 30 };
+
+uint64_t bf_varying_axes(const bf_shape *shape) {
+  uint64_t axes = 0;
+  for (int axis = 0; axis < shape->rank; axis++) axes |= shape->dims[axis] > 1 ? BF_BIT(axis) : 0;
+  return axes;
+}
+
+int64_t bf_axes_extent(const bf_shape *shape, uint64_t axes) {
+  int64_t extent = 1;
+  for (int axis = 0; axis < shape->rank; axis++) extent *= axes & BF_BIT(axis) ? shape->dims[axis] : 1;
+  return extent;
+}
+
+bool bf_contraction_of(const bf_node *node, bf_contraction *out) {
+  if (node->kind != BF_NODE_REDUCE || node->combine != BF_ADD) return false;
+  if (node->body->op != BF_MUL || node->body->type != BF_F32) return false;
+  bf_expr a = node->body->args[0];
+  bf_expr b = node->body->args[1];
+  if (a->op != BF_LOAD || b->op != BF_LOAD) return false;
+  if (!out) return true;
+  uint64_t axes = bf_varying_axes(&node->shape);
+  bool a_has_last_axis = (a->vars & ~b->vars & axes) > (b->vars & ~a->vars & axes);
+  if (bf_is_constant_expr(a) || (a_has_last_axis && !bf_is_constant_expr(b))) {
+    a = node->body->args[1];
+    b = node->body->args[0];
+  }
+  *out =
+      (bf_contraction){.a = a, .b = b, .row_axes = a->vars & ~b->vars & axes, .column_axes = b->vars & ~a->vars & axes};
+  out->rows = bf_axes_extent(&node->shape, out->row_axes);
+  out->columns = bf_axes_extent(&node->shape, out->column_axes);
+  out->depth = bf_shape_count(&node->over);
+  return true;
+}
+
+bool bf_is_matrix_product(const bf_node *node) {
+  bf_contraction product;
+  return bf_contraction_of(node, &product) && product.rows * product.columns > 1;
+}
+
+bool bf_fits_tensor_cores(const bf_contraction *product) {
+  if (bf_max(bf_max(product->rows, product->columns), product->depth) > MAX_SIDE) return false;
+  return bf_min(product->rows, product->columns) >= MIN_SIDE && product->depth >= MIN_DEPTH;
+}
+
+bf_math bf_math_for(const bf_plan *plan, const bf_dtype *dtypes, size_t count) {
+  bool alike = true;
+  for (size_t j = 1; j < count; j++) alike &= dtypes[j] == dtypes[0];
+  bf_dtype dtype = alike && dtypes[0] != BF_F32 ? dtypes[0] : bf_narrow_dtype(plan);
+  if (dtype != BF_F32) return dtype == BF_F16 ? BF_MATH_F16 : BF_MATH_BF16;
+  return plan->options->precision == BF_PRECISION_TF32 ? BF_MATH_TF32 : BF_MATH_TF32X3;
+}
+
+bf_dtype bf_narrow_dtype(const bf_plan *plan) {
+  if (plan->options->precision == BF_PRECISION_FP16) return BF_F16;
+  return plan->options->precision == BF_PRECISION_BF16 ? BF_BF16 : BF_F32;
+}
+
+static bool has_finite_above(const bf_tensor *tensor, float limit) {
+  bool found = false;
+  int64_t count = bf_shape_count(&tensor->shape);
+  for (int64_t j = 0; j < count; j++) {
+    float value;
+    if (tensor->dtype == BF_F32) memcpy(&value, (const char *)tensor->data + j * sizeof value, sizeof value);
+    if (tensor->dtype != BF_F32) value = (float)bf_element_read(tensor->dtype, tensor->data, j).f;
+    found |= (fabsf(value) > limit) & (fabsf(value) < INFINITY);
+  }
+  return found;
+}
+
+bf_status bf_constant_fits(bf_plan *plan, bf_node *node, bf_dtype dtype, bool *fits) {
+  *fits = true;
+  if (!node->is_constant || node->dtype == dtype || dtype == BF_F32) return BF_OK;
+  size_t key[] = {node->id, dtype};
+  if (bf_table_get(&plan->fitting, key, sizeof key)) return BF_OK;
+  bf_tensor values;
+  BF_TRY(bf_node_data(plan->graph, node, &values));
+  *fits = !has_finite_above(&values, dtype == BF_F16 ? 65504.0F : 0x1.fep127F);
+  if (*fits) bf_table_put(&plan->fitting, key, sizeof key, node);
+  return BF_OK;
+}

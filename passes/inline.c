@@ -1,0 +1,277 @@
+// Chooses the roots: the nodes whose values are stored. Every other node is computed inside the roots that use it.
+//
+// It goes from the outputs back, so all the uses of a node are known when its turn comes. A node is inlined unless
+// that repeats much work, or makes a root that no kernel runs well.
+#include "passes/contraction.h"
+#include "passes/passes.h"
+
+enum {
+  MAX_ROOT_SIZE = 400,  // in expressions
+  MAX_USES = 8,
+  MAX_REPEATS = 4,  // times that a root may compute each element of a map
+  MAX_SELECTED_PIECES = 4,
+  SHORT_REDUCTION = 32,
+  CHEAP_REDUCTION = 1024,  // cheap enough to repeat in each tile of a long row
+  MAX_ROW_WORK = 32768
+};
+
+typedef struct use {
+  size_t root;
+  bf_expr load;
+  int64_t loop;  // how often the body of the reduction around it runs, or 0
+  bool feeds_product;
+} use;
+
+typedef struct node_facts {
+  BF_VECTOR(use) uses;
+  const bf_node *last_reduction;  // the latest that it depends on
+  bool follows;                   // it is that reduction, or an elementwise function of it
+  int consumers;
+  bool inlined;
+} node_facts;
+
+typedef struct root_facts {
+  size_t size;
+  bool has_rows;  // it holds a reduction that is broadcast along the axes that are not in `row_axes`
+  uint64_t row_axes;
+  int64_t own_terms;  // in the reductions that each element has to itself
+} root_facts;
+
+typedef struct inliner {
+  bf_plan *plan;
+  bf_graph *graph;
+  node_facts *nodes;
+  BF_VECTOR(root_facts) roots;
+  const bf_node *current;
+} inliner;
+
+static void note_operand(bf_node *operand, void *context) {
+  inliner *in = context;
+  node_facts *own = &in->nodes[in->current->id];
+  node_facts *other = &in->nodes[operand->id];
+  other->consumers++;
+  const bf_node *last = other->last_reduction;
+  if (!last || (own->last_reduction && last->id < own->last_reduction->id)) return;
+  bool follows = other->follows && bf_shape_count(&operand->shape) == bf_shape_count(&in->current->shape);
+  own->follows = follows && (own->follows || last != own->last_reduction);
+  own->last_reduction = last;
+}
+
+static void gather_facts(inliner *in) {
+  bool *live = bf_graph_live(in->graph, false);
+  for (size_t id = 0; id < in->graph->nodes.count; id++) {
+    const bf_node *node = in->current = in->graph->nodes.items[id];
+    if (!live[id] || node->is_constant) continue;
+    bf_node_operands(node, note_operand, in);
+    if (node->kind != BF_NODE_REDUCE) continue;
+    in->nodes[id].last_reduction = node;
+    in->nodes[id].follows = true;
+  }
+  free(live);
+}
+
+static bool in_reduction(bf_expr load) { return load->vars >> BF_SLOT_BOUND; }
+
+static int64_t evaluations(const inliner *in, const use *u) {
+  return in_reduction(u->load) ? u->loop : bf_axes_extent(&in->plan->roots.items[u->root].space, u->load->vars);
+}
+
+static int64_t capped_product(int64_t a, int64_t b) { return a > INT64_MAX / 64 / b ? INT64_MAX / 64 : a * b; }
+
+// Records each load in `value` as a use like `like`.
+static void add_uses(inliner *in, bf_expr value, use like) {
+  bf_exprs all = {0};
+  bf_expr_list(&value, 1, &all);
+  in->roots.items[like.root].size += all.count;
+  for (size_t j = 0; j < all.count; j++) {
+    like.load = all.items[j];
+    if (like.load->op != BF_LOAD || like.load->node->is_constant || like.load->node->kind == BF_NODE_INPUT) continue;
+    node_facts *facts = &in->nodes[like.load->node->id];
+    bool known = false;
+    for (size_t k = facts->uses.count; k-- > 0 && !known && facts->uses.count - k <= MAX_USES;) {
+      known = facts->uses.items[k].root == like.root && facts->uses.items[k].load == like.load;
+    }
+    if (!known) BF_PUSH(facts->uses, like);
+  }
+  BF_RELEASE(all);
+}
+
+static void unfold_use(inliner *in, const bf_node *node, use u) {
+  if (node->kind == BF_NODE_REDUCE) {
+    const bf_shape *space = &in->plan->roots.items[u.root].space;
+    root_facts *root = &in->roots.items[u.root];
+    uint64_t axes = u.load->vars;
+    if (axes == bf_varying_axes(space)) root->own_terms += bf_shape_count(&node->over);
+    if (axes != bf_varying_axes(space)) *root = (root_facts){root->size, true, axes, root->own_terms};
+    u.loop = capped_product(evaluations(in, &u), bf_shape_count(&node->over));
+  }
+  BF_PUSH(in->plan->roots.items[u.root].origins, node->origin);
+  add_uses(in, bf_unfold(in->graph, u.load), u);
+}
+
+static size_t add_root(inliner *in, bf_root root) {
+  BF_PUSH(in->plan->roots, root);
+  BF_PUSH(in->roots, (root_facts){0});
+  return in->roots.count - 1;
+}
+
+// Roots that copy `from` into `to`, from `corner` on. A concatenation is copied piece by piece, so that each copy can
+// join the operator that makes its piece.
+static void add_copy(inliner *in, bf_node *from, bf_node *to, bf_shape corner, bool outermost) {
+  if (bf_shape_count(&from->shape) == 0) return;
+  bool piecewise = from->kind == BF_NODE_CONCAT && !from->is_constant && !bf_cache_of(in->plan, from);
+  if (piecewise && (outermost || in->nodes[from->id].consumers == 1)) {
+    for (size_t j = 0; j < from->piece_count; j++) {
+      add_copy(in, from->pieces[j], to, corner, false);
+      corner.dims[from->axis] += from->pieces[j]->shape.dims[from->axis];
+    }
+    return;
+  }
+  bf_index index = bf_output_axes(&in->graph->pool, &from->shape);
+  bf_expr value = bf_load(in->graph, from, &index);
+  for (int axis = 0; axis < index.rank; axis++) {
+    index.at[axis] = bf_affine(&in->graph->pool, index.at[axis], 1, corner.dims[axis]);
+  }
+  size_t root = add_root(in, (bf_root){.space = from->shape, .store = {to, index, value}});
+  BF_PUSH(in->plan->roots.items[root].origins, to->origin ? to->origin : from->origin);
+  add_uses(in, value, (use){.root = root});
+}
+
+// The new value waits in the arena until everything has read the old one.
+static void add_state_roots(inliner *in, const bf_state *state) {
+  bf_pool *pool = &in->graph->pool;
+  bf_node *fresh = state->axis < 0 ? state->output : state->output->pieces[1];
+  if (fresh == state->input || bf_shape_count(&fresh->shape) == 0) return;
+  bf_node *held = bf_placeholder(in->graph, fresh->dtype, &fresh->shape);
+  bf_index index = bf_output_axes(pool, &fresh->shape);
+  bf_expr value = bf_load(in->graph, held, &index);
+  if (state->axis >= 0) {
+    bf_expr position = bf_cache_position(in->plan, state, &index, true);
+    index.at[state->axis] = bf_binary(pool, BF_ADD, index.at[state->axis], position);
+  }
+  size_t root =
+      add_root(in, (bf_root){.space = fresh->shape, .store = {state->input, index, value}, .overwrites = true});
+  BF_PUSH(in->plan->roots.items[root].origins, state->output->origin);
+  add_copy(in, fresh, held, (bf_shape){0}, false);
+}
+
+static void make_root(inliner *in, bf_node *node) {
+  if (node->kind == BF_NODE_CONCAT) {
+    add_copy(in, node, node, (bf_shape){0}, true);
+    return;
+  }
+  bf_op *product = in->plan->products.items[node->id];
+  bf_index axes = bf_output_axes(&in->graph->pool, &node->shape);
+  bf_expr load = bf_load(in->graph, node, &axes);
+  bf_expr sum = bf_cast(&in->graph->pool, node->dtype, bf_load(in->graph, in->plan->accumulator, &(bf_index){0}));
+  bf_store store = {node, axes, product ? sum : bf_unfold(in->graph, load)};
+  size_t root = add_root(in, (bf_root){.space = node->shape, .store = store, .product = product});
+  if (!product) {
+    unfold_use(in, node, (use){.root = root, .load = load});
+    return;
+  }
+  BF_PUSH(in->plan->roots.items[root].origins, node->origin);
+  bf_expr_places places = {0};
+  bf_op_places(product, false, &places);
+  for (size_t j = 0; j < places.count; j++) add_uses(in, *places.items[j], (use){.root = root, .feeds_product = true});
+  BF_RELEASE(places);
+}
+
+// Whether the root can take the reduction. Its threads share reductions along rows of one kind only.
+static bool takes_reduction(const inliner *in, const bf_node *node, const use *u) {
+  if (in_reduction(u->load)) return false;
+  const bf_shape *space = &in->plan->roots.items[u->root].space;
+  const root_facts *root = &in->roots.items[u->root];
+  int64_t terms = bf_shape_count(&node->over);
+  uint64_t axes = u->load->vars;
+  if (axes == bf_varying_axes(space)) return !root->has_rows || root->own_terms + terms <= SHORT_REDUCTION;
+  if (bf_is_matrix_product(node) || root->own_terms > SHORT_REDUCTION) return false;
+  if (root->has_rows && root->row_axes != axes) return false;
+  return terms <= CHEAP_REDUCTION || bf_max(terms, bf_axes_extent(space, ~axes)) <= MAX_ROW_WORK;
+}
+
+// An elementwise function of a reduction is better computed once, right after it.
+static bool belongs_to_producer(const inliner *in, const bf_node *node, const use *u, bool repeated) {
+  const node_facts *facts = &in->nodes[node->id];
+  if (!facts->follows) return false;
+  bool broadcast = u->load->vars != bf_varying_axes(&in->plan->roots.items[u->root].space);
+  return in_reduction(u->load) || ((repeated || broadcast) && bf_is_matrix_product(facts->last_reduction));
+}
+
+static bool should_inline(const inliner *in, const bf_node *node) {
+  const node_facts *facts = &in->nodes[node->id];
+  if (bf_cache_of(in->plan, node)) return true;  // copying a cache would cost more than all else
+  if (in->plan->products.items[node->id] || facts->uses.count > MAX_USES) return false;
+  if (node->piece_count > MAX_SELECTED_PIECES) return false;
+  int64_t total = 0;
+  for (size_t j = 0; j < facts->uses.count; j++) total += evaluations(in, &facts->uses.items[j]);
+  int64_t count = bf_shape_count(&node->shape);
+  bool repeated = total > count;
+  if (repeated && (node->kind == BF_NODE_REDUCE || total > MAX_REPEATS * count)) return false;
+  for (size_t j = 0; j < facts->uses.count; j++) {
+    const use *u = &facts->uses.items[j];
+    if (u->feeds_product || in->roots.items[u->root].size > MAX_ROOT_SIZE) return false;
+    if (repeated && u->root != facts->uses.items[0].root) return false;
+    if (node->kind == BF_NODE_CONCAT && in_reduction(u->load)) return false;
+    if (node->kind == BF_NODE_REDUCE && !takes_reduction(in, node, u)) return false;
+    if (node->kind == BF_NODE_MAP && belongs_to_producer(in, node, u, repeated)) return false;
+  }
+  return true;
+}
+
+static bf_expr load_inlined(bf_rewriter *rewriter, bf_expr gate, bf_node *node, const bf_index *index) {
+  inliner *in = rewriter->context;
+  const bf_state *cache = bf_cache_of(in->plan, node);
+  if (cache && cache->input == node) {  // rows from the position on hold nothing yet
+    bf_expr position = bf_cache_position(in->plan, cache, index, false);
+    gate =
+        bf_binary(&in->graph->pool, BF_AND, gate, bf_binary(&in->graph->pool, BF_LT, index->at[cache->axis], position));
+  }
+  bf_expr load = bf_load_unchecked(in->graph, gate, node, index);
+  if (load->op != BF_LOAD || load->node->kind == BF_NODE_INPUT || !in->nodes[load->node->id].inlined) return load;
+  return bf_rewrite(rewriter, bf_unfold(in->graph, load));
+}
+
+// Writes out the inlined nodes in each root, and puts the roots in order.
+static void finish_roots(inliner *in) {
+  bf_root *roots = in->plan->roots.items;
+  size_t count = in->plan->roots.count;
+  for (size_t j = 0; j < count; j++) {
+    bf_rewriter rewriter = {.graph = in->graph, .load = load_inlined, .context = in};
+    roots[j].store.value = bf_rewrite(&rewriter, roots[j].store.value);
+    if (roots[j].product) bf_op_rewrite(roots[j].product, &rewriter);
+    bf_rewriter_free(&rewriter);
+  }
+  for (size_t j = 0; j < count / 2; j++) {
+    bf_root first = roots[j];
+    roots[j] = roots[count - 1 - j];
+    roots[count - 1 - j] = first;
+  }
+}
+
+bf_status bf_inline_pass(bf_plan *plan) {
+  bf_graph *graph = plan->graph;
+  size_t count = graph->nodes.count;
+  inliner in = {.plan = plan, .graph = graph, .nodes = bf_alloc(count, sizeof *in.nodes)};
+  gather_facts(&in);
+  for (size_t j = 0; j < plan->states.count; j++) add_state_roots(&in, &plan->states.items[j]);
+  for (size_t j = 0; j < plan->outputs.count; j++) {
+    bf_node *node = plan->outputs.items[j].node;
+    bf_node *sink = bf_placeholder(graph, node->dtype, &node->shape);
+    bf_place_port(plan, sink, BF_IN_OUTPUT, j);
+    add_copy(&in, node, sink, (bf_shape){0}, true);
+  }
+  for (size_t id = count; id-- > 0;) {
+    node_facts *facts = &in.nodes[id];
+    if (facts->uses.count == 0) continue;
+    bf_node *node = graph->nodes.items[id];
+    facts->inlined = should_inline(&in, node);
+    if (!facts->inlined) make_root(&in, node);
+    for (size_t j = 0; facts->inlined && j < facts->uses.count; j++) unfold_use(&in, node, facts->uses.items[j]);
+    BF_RELEASE(facts->uses);
+  }
+  finish_roots(&in);
+  free(in.nodes);
+  BF_RELEASE(in.roots);
+  return BF_OK;
+}

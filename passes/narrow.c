@@ -1,0 +1,71 @@
+// Keeps in 16 bits the tensors that products would round to 16 bits anyway. Others stay float32: a mask, or the sum
+// that a norm reads, may not survive narrowing.
+#include "passes/contraction.h"
+#include "passes/passes.h"
+
+typedef struct verdict {
+  bf_dtype wanted;  // by a product
+  bool read_whole;  // by such a product
+  bool read_wide;   // by something else
+} verdict;
+
+void bf_op_factors(bf_op *op, bf_exprs *out) {
+  bf_exprs all = {0};
+  if (op->kind == BF_OP_ROWS) bf_op_exprs(op, &all);
+  for (size_t j = 0; j < all.count; j++) {
+    bf_expr sum = all.items[j];
+    if (!bf_is_dot_product(sum) || sum->type != BF_F32) continue;
+    bf_expr term = sum->args[1];
+    BF_PUSH(*out, term->args[0]);
+    BF_PUSH(*out, term->args[1]);
+  }
+  BF_RELEASE(all);
+}
+
+static int64_t elements_read(const bf_op *op, bf_expr load) {
+  int64_t extents[] = {op->batches, op->rows, op->columns, op->depth, op->keys};
+  double count = 1;
+  for (size_t j = 0; j < BF_COUNT(extents); j++)
+    count *= load->vars & BF_BIT(BF_VAR_BATCH + j) ? (double)extents[j] : 1;
+  return count > (double)BF_MAX_ELEMENTS ? BF_MAX_ELEMENTS : (int64_t)count;
+}
+
+static void judge_reads(bf_plan *plan, bf_op *op, verdict *verdicts) {
+  bf_exprs loads = {0};
+  bf_exprs factors = {0};
+  bf_op_loads(plan, op, &loads);
+  bf_op_factors(op, &factors);
+  for (size_t j = 0; j < loads.count; j++) {
+    bf_expr load = loads.items[j];
+    verdict *v = &verdicts[load->node->id];
+    bool operand = load == op->a.value || load == op->b.value || load == op->v.value;
+    bf_dtype dtype = bf_exprs_have(&factors, load) ? bf_narrow_dtype(plan) : BF_F32;
+    if (operand) dtype = bf_math_dtype(op->math);
+    v->read_wide |= dtype == BF_F32;
+    if (dtype == BF_F32) continue;
+    v->wanted = dtype;
+    v->read_whole |= operand && elements_read(op, load) >= bf_shape_count(&load->node->shape);
+  }
+  BF_RELEASE(loads);
+  BF_RELEASE(factors);
+}
+
+bf_status bf_narrow_pass(bf_plan *plan) {
+  verdict *verdicts = bf_alloc(plan->graph->nodes.count, sizeof *verdicts);
+  for (size_t j = 0; j < plan->ops.count; j++) {
+    bf_op *op = plan->ops.items[j];
+    judge_reads(plan, op, verdicts);
+    for (size_t k = 0; k < op->locals.count; k++) {
+      bf_local *local = &op->locals.items[k];
+      if (local->dtype == BF_F32) local->dtype = bf_narrow_dtype(plan);
+    }
+  }
+  for (size_t id = 0; id < plan->buffers.count; id++) {
+    bf_buffer *buffer = plan->buffers.items[id];
+    const verdict *v = &verdicts[id];
+    if (!buffer || buffer->place != BF_IN_ARENA || buffer->dtype != BF_F32) continue;
+    if (v->wanted && (v->read_whole || !v->read_wide)) buffer->dtype = v->wanted;
+  }
+  free(verdicts);
+  return BF_OK;
+}

@@ -1,0 +1,146 @@
+// Lays out each constant for the kernel that reads it, places it in the weights, and settles how operands are loaded.
+#include "passes/contraction.h"
+#include "passes/passes.h"
+#include "passes/strides.h"
+
+enum { WEIGHT_ALIGNMENT = 128, PACKING_SLACK = 65536 };
+
+typedef struct packer {
+  bf_plan *plan;
+  bf_graph *graph;
+  bf_table packed;  // from a source and a layout to the placeholder
+  bf_op *op;
+} packer;
+
+// A constant of `shape` whose memory, in `order`, holds the values of `source`.
+static bf_node *packed_node(packer *p, bf_node *source, const bf_shape *shape, const int *order) {
+  int64_t key[BF_MAX_RANK + 1] = {(int64_t)source->id};
+  for (int axis = 0; axis < shape->rank; axis++) key[axis + 1] = order[axis];
+  bf_node *node = bf_table_get(&p->packed, key, sizeof key);
+  if (node) return node;
+  node = bf_placeholder(p->graph, source->dtype, shape);
+  node->is_constant = true;
+  bf_buffer *buffer = bf_buffer_of(p->plan, node);
+  buffer->source = source;
+  bf_buffer_lay_out(buffer, order);
+  bf_table_put(&p->packed, key, sizeof key, node);
+  return node;
+}
+
+static int chunk_elements(const bf_op *op) { return BF_VECTOR_BYTES / (int)bf_dtype_size(bf_math_dtype(op->math)); }
+
+// A GEMM's weights become [batch][column][depth], in the kernel's own order of depth, with rows padded for copying.
+static void pack_matrix(packer *p, bf_op *op) {
+  bf_pool *pool = &p->graph->pool;
+  bf_expr value = op->b.value;
+  if (value->op != BF_LOAD || !bf_is_constant_expr(value)) return;
+  int64_t width = bf_round_up(op->depth, chunk_elements(op));
+  bf_shape shape = {3, {value->vars & BF_BIT(BF_VAR_BATCH) ? op->batches : 1, op->columns, width}};
+  int64_t count = bf_shape_count(&shape);
+  if (count < 0 || count > 2 * bf_shape_count(&value->node->shape) + PACKING_SLACK) return;
+  bf_index axes = bf_output_axes(pool, &shape);
+  bf_rewriter rewriter = {.graph = p->graph, .gate = bf_within(pool, axes.at[2], 0, op->depth)};
+  const int slots[] = {BF_VAR_BATCH, BF_VAR_COLUMN, BF_VAR_DEPTH};
+  bf_index index = {.rank = 3};
+  for (int axis = 0; axis < 3; axis++) {
+    rewriter.vars[slots[axis]] = axes.at[axis];
+    index.at[axis] = bf_var(pool, slots[axis], shape.dims[axis]);
+  }
+  bf_dtype dtype = bf_math_dtype(op->math);
+  bf_expr body = bf_zero_unless(p->graph, rewriter.gate, bf_rewrite(&rewriter, value));
+  bf_rewriter_free(&rewriter);
+  bf_node *source = bf_map(p->graph, dtype, &shape, bf_cast(pool, dtype, body));
+  op->b.value = bf_load(p->graph, packed_node(p, source, &shape, (int[]){0, 1, 2}), &index);
+  op->b.width = width;
+}
+
+// The variable along which neighbouring threads, or the lanes of one thread, read this load.
+static int fast_slot(const bf_op *op, bf_expr load) {
+  if (load == op->v.value) return BF_VAR_COLUMN;
+  if (load->vars & BF_BIT(BF_VAR_DEPTH)) return BF_VAR_DEPTH;
+  if (load->vars & BF_BIT(BF_VAR_KEY)) return BF_VAR_KEY;
+  if (op->across && (load->vars & BF_BIT(BF_VAR_ROW))) return BF_VAR_ROW;
+  return load->vars & BF_BIT(BF_VAR_COLUMN) ? BF_VAR_COLUMN : BF_SLOT_BOUND;
+}
+
+static bf_node *repacked(packer *p, bf_expr load, bf_dtype dtype) {
+  bf_pool *pool = &p->graph->pool;
+  bf_node *node = load->node;
+  double periods[BF_SLOT_COUNT] = {0};
+  periods[fast_slot(p->op, load)] = 1;
+  bf_index index = bf_load_index(load);
+  int order[BF_MAX_RANK];
+  bf_order_by_period(&index, periods, order);
+  bf_shape shape = {.rank = index.rank};
+  for (int j = 0; j < shape.rank; j++) shape.dims[j] = node->shape.dims[order[j]];
+  bf_index axes = bf_output_axes(pool, &shape);
+  for (int j = 0; j < shape.rank; j++) index.at[order[j]] = axes.at[j];
+  bf_node *source = bf_map(p->graph, dtype, &shape, bf_cast(pool, dtype, bf_load(p->graph, node, &index)));
+  return source == node ? node : packed_node(p, source, &node->shape, order);
+}
+
+static bf_status pack_other_constants(packer *p, bf_op *op) {
+  bf_exprs loads = {0};
+  bf_exprs factors = {0};
+  bf_op_loads(p->plan, op, &loads);
+  bf_op_factors(op, &factors);
+  bf_rewriter rewriter = {.graph = p->graph};
+  bf_status status = BF_OK;
+  for (size_t j = 0; j < loads.count && !status; j++) {
+    bf_expr load = loads.items[j];
+    if (!load->node->is_constant || load->node->kind == BF_NODE_INPUT) continue;
+    bf_dtype dtype = load->node->dtype;
+    if (dtype == BF_F32 && bf_exprs_have(&factors, load)) dtype = bf_narrow_dtype(p->plan);
+    if (load == op->a.value || load == op->b.value || load == op->v.value) dtype = bf_math_dtype(op->math);
+    bool fits;
+    status = bf_constant_fits(p->plan, load->node, dtype, &fits);
+    bf_node *node = repacked(p, load, fits ? dtype : load->node->dtype);
+    bf_index index = bf_load_index(load);
+    for (int axis = 0; axis < index.rank; axis++) index.at[axis] = bf_rewrite(&rewriter, index.at[axis]);
+    bf_rewriter_replace(&rewriter, load,
+                        bf_load_unchecked(p->graph, bf_rewrite(&rewriter, load->args[0]), node, &index));
+  }
+  bf_op_rewrite(op, &rewriter);
+  bf_rewriter_free(&rewriter);
+  BF_RELEASE(loads);
+  BF_RELEASE(factors);
+  return status;
+}
+
+static void choose_loader(const bf_plan *plan, const bf_op *op, bf_operand *operand, int row_slot, int run_slot) {
+  bf_expr value = operand->value;
+  if (!value) return;
+  operand->constant = bf_is_constant_expr(value);
+  operand->copied = value->op == BF_LOAD && bf_buffer_find(plan, value->node)->dtype == bf_math_dtype(op->math) &&
+                    bf_loads_runs(plan, value, run_slot, operand->width, chunk_elements(op));
+  operand->resident &= !operand->copied;
+  bf_expr load = operand->copied ? NULL : bf_main_load_in(plan, value, BF_BIT(row_slot) | BF_BIT(run_slot));
+  operand->across = load && bf_load_step(plan, load, row_slot) <
+                                chunk_elements(op) * bf_min(bf_load_step(plan, load, run_slot), INT32_MAX);
+}
+
+bf_status bf_pack_pass(bf_plan *plan) {
+  packer p = {.plan = plan, .graph = plan->graph};
+  bf_status status = BF_OK;
+  for (size_t j = 0; j < plan->ops.count && !status; j++) {
+    p.op = plan->ops.items[j];
+    if (p.op->kind == BF_OP_GEMM) pack_matrix(&p, p.op);
+    status = pack_other_constants(&p, p.op);
+  }
+  bf_table_free(&p.packed);
+  BF_TRY(status);
+  bf_link_buffers(plan);
+  for (size_t j = 0; j < plan->ops.count; j++) {
+    bf_op *op = plan->ops.items[j];
+    choose_loader(plan, op, &op->a, BF_VAR_ROW, BF_VAR_DEPTH);
+    choose_loader(plan, op, &op->b, op->kind == BF_OP_GEMM ? BF_VAR_COLUMN : BF_VAR_KEY, BF_VAR_DEPTH);
+    choose_loader(plan, op, &op->v, BF_VAR_KEY, BF_VAR_COLUMN);
+  }
+  for (size_t id = 0; id < plan->buffers.count; id++) {
+    bf_buffer *buffer = plan->buffers.items[id];
+    if (!buffer || buffer->place != BF_IN_WEIGHTS || buffer->readers.count == 0) continue;
+    buffer->offset = plan->weight_bytes;
+    plan->weight_bytes += bf_round_up(bf_buffer_bytes(buffer), WEIGHT_ALIGNMENT);
+  }
+  return BF_OK;
+}

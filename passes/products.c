@@ -1,0 +1,67 @@
+// Finds the nodes that run on tensor cores: attention, and other matrix products.
+#include "passes/attention.h"
+#include "passes/contraction.h"
+#include "passes/passes.h"
+
+static bf_op *match_gemm(bf_plan *plan, const bf_node *node) {
+  bf_contraction product;
+  if (!bf_contraction_of(node, &product) || !bf_fits_tensor_cores(&product)) return NULL;
+  bf_op *op = bf_op_make(plan, BF_OP_GEMM, &node->shape);
+  op->over = node->over;
+  op->depth = product.depth;
+  op->row_axes = product.row_axes;
+  op->column_axes = product.column_axes;
+  op->a.value = product.a;
+  op->b.value = product.b;
+  return op;
+}
+
+// A constant too large for 16 bits keeps its product in tf32, which has the range of float32.
+static bf_status choose_math(bf_plan *plan, bf_op *op) {
+  bf_expr operands[] = {op->a.value, op->b.value, op->v.value};
+  bf_dtype dtypes[BF_COUNT(operands)];
+  size_t count = op->v.value ? 3 : 2;
+  for (size_t j = 0; j < count; j++) dtypes[j] = operands[j]->node->dtype;
+  op->math = bf_math_for(plan, dtypes, count);
+  for (size_t j = 0; j < count; j++) {
+    bool fits;
+    BF_TRY(bf_constant_fits(plan, operands[j]->node, bf_math_dtype(op->math), &fits));
+    if (!fits) op->math = BF_MATH_TF32;
+  }
+  return BF_OK;
+}
+
+static void note_product(bf_node *operand, void *context) {
+  bf_node ***cursor = context;  // the table, then the entry being filled
+  bf_node *candidate = cursor[0][operand->id];
+  if (candidate && (!*cursor[1] || candidate->id > (*cursor[1])->id)) *cursor[1] = candidate;
+}
+
+bf_status bf_products_pass(bf_plan *plan) {
+  bf_graph *graph = plan->graph;
+  plan->accumulator = bf_placeholder(graph, BF_F32, &(bf_shape){0});
+  size_t count = graph->nodes.count;
+  bool *live = bf_graph_live(graph, false);
+  bf_node **last_product = bf_alloc(count, sizeof(bf_node *));
+  bf_status status = BF_OK;
+  for (size_t id = 0; id < count && !status; id++) {
+    bf_node *node = graph->nodes.items[id];
+    BF_PUSH(plan->products, NULL);
+    if (!live[id] || node->is_constant) continue;
+    if (!bf_is_matrix_product(node)) {
+      bf_node_operands(node, note_product, (void *)(bf_node * *[]){last_product, &last_product[id]});
+      continue;
+    }
+    last_product[id] = node;
+    bf_op *op = bf_match_attention(plan, node, last_product);
+    if (op) status = choose_math(plan, op);
+    if (!op || !bf_attention_fits(op)) {
+      op = match_gemm(plan, node);
+      if (op && !status) status = choose_math(plan, op);
+    }
+    plan->products.items[id] = op;
+  }
+  free(live);
+  free((void *)last_product);
+  return status;
+}

@@ -1,0 +1,173 @@
+// Moves light work into the start of the product that needs it. Each task then repeats that work, which costs less than
+// the hand-off that it saves. If others read the result too, its operator stays, off the critical path.
+#include "passes/contraction.h"
+#include "passes/passes.h"
+
+enum {
+  MAX_PULLED_SIZE = 120,  // in expressions
+  MAX_PULLED_ROWS = 512,
+  MAX_RESIDENT_ROW_BYTES = 3072,
+  MAX_LOCAL_ELEMENTS = 16384,  // in one operator
+  MAX_LOCAL_REDUCTIONS = 3,
+  MIN_LOCAL_REUSE = 16
+};
+
+// The operator that exists to store `node` and could be repeated, or NULL.
+static bf_op *light_producer(const bf_plan *plan, const bf_node *node) {
+  const bf_buffer *buffer = node->body ? bf_buffer_find(plan, node) : NULL;
+  if (!buffer || buffer->writers.count != 1) return NULL;
+  bf_op *op = buffer->writers.items[0];
+  if (op->kind != BF_OP_ROWS || op->stores.items[0].node != node || op->locals.count > 0) return NULL;
+  bf_exprs all = {0};
+  bf_expr_list(&op->stores.items[0].value, 1, &all);
+  bool light = all.count <= MAX_PULLED_SIZE;
+  BF_RELEASE(all);
+  return light ? op : NULL;
+}
+
+static bf_expr value_at(bf_graph *graph, const bf_op *producer, bf_expr gate, const bf_index *index) {
+  bf_rewriter rewriter = {.graph = graph, .gate = gate};
+  bf_rewriter_bind(&rewriter, BF_SLOT_OUTPUT, index);
+  bf_expr value = bf_rewrite(&rewriter, producer->stores.items[0].value);
+  bf_rewriter_free(&rewriter);
+  return bf_zero_unless(graph, gate, value);
+}
+
+// How many reductions `value` holds, or INT32_MAX if one of them changes with any of `vars` or is long.
+static int64_t count_reductions(bf_expr value, uint64_t vars, int64_t max_terms) {
+  bf_exprs found = {0};
+  bf_expr_find(value, BF_REDUCE, &found);
+  int64_t count = (int64_t)found.count;
+  for (size_t j = 0; j < found.count; j++) {
+    if ((found.items[j]->vars & vars) || found.items[j]->args[0]->max >= max_terms) count = INT32_MAX;
+  }
+  BF_RELEASE(found);
+  return count;
+}
+
+static void take_origins(bf_op *op, const bf_op *producer) {
+  for (size_t j = 0; j < producer->origins.count; j++) BF_PUSH(op->origins, producer->origins.items[j]);
+}
+
+// A norm or an activation before a GEMM with few rows. So is the cast of an image, whose three channels no copy fits.
+static void pull_into_gemm(bf_plan *plan, bf_op *op) {
+  bf_expr load = op->a.value;
+  const bf_op *producer = load->op == BF_LOAD ? light_producer(plan, load->node) : NULL;
+  if (!producer) return;
+  int64_t size = (int64_t)bf_dtype_size(bf_math_dtype(op->math));
+  bool few_rows = bf_axes_extent(&op->space, ~op->column_axes) <= MAX_PULLED_ROWS;
+  bool copyable = op->depth * size % BF_VECTOR_BYTES == 0;
+  if (op->depth * size > MAX_RESIDENT_ROW_BYTES || (!few_rows && copyable)) return;
+  bf_index index = bf_load_index(load);
+  bf_expr value = value_at(plan->graph, producer, load->args[0], &index);
+  uint64_t depth_vars = (BF_BIT(BF_MAX_RANK) - 1) << BF_SLOT_REDUCED;
+  if (count_reductions(value, depth_vars, op->depth + 1) > MAX_LOCAL_REDUCTIONS) return;
+  op->a.value = value;
+  op->a.resident = true;
+  take_origins(op, producer);
+}
+
+typedef struct puller {
+  bf_plan *plan;
+  bf_op *op;
+  bf_table copies;  // from a node to its local
+} puller;
+
+static bf_expr load_pulled(bf_rewriter *rewriter, bf_expr gate, bf_node *node, const bf_index *index) {
+  puller *p = rewriter->context;
+  const bf_op *producer = light_producer(p->plan, node);
+  if (!producer || count_reductions(producer->stores.items[0].value, 0, 0) > 0) {
+    return bf_load_unchecked(rewriter->graph, gate, node, index);
+  }
+  take_origins(p->op, producer);
+  return value_at(rewriter->graph, producer, gate, index);
+}
+
+// Attention stops at the last row of a cache that is in use.
+static void find_live_keys(bf_plan *plan, bf_op *op) {
+  bf_exprs loads = {0};
+  bf_expr_find(op->b.value, BF_LOAD, &loads);
+  for (size_t j = 0; j < loads.count; j++) {
+    const bf_state *cache = bf_cache_of(plan, loads.items[j]->node);
+    bf_index index = bf_load_index(loads.items[j]);
+    if (!cache || index.at[cache->axis] != bf_var(&plan->graph->pool, BF_VAR_KEY, op->keys)) continue;
+    bf_expr position = bf_cache_position(plan, cache, &index, false);
+    if (position->vars & (op->row_axes | ~(BF_BIT(BF_MAX_RANK) - 1))) continue;
+    op->live_keys = position;
+    op->cached_keys = cache->input->shape.dims[cache->axis];
+  }
+  BF_RELEASE(loads);
+}
+
+// Rotary embeddings and casts. Each tile of rows repeats the work on K and V.
+static void pull_into_attention(bf_plan *plan, bf_op *op) {
+  puller p = {.plan = plan, .op = op};
+  bf_rewriter rewriter = {.graph = plan->graph, .load = load_pulled, .context = &p};
+  find_live_keys(plan, op);
+  if (bf_axes_extent(&op->space, op->row_axes) <= MAX_PULLED_ROWS) {
+    op->a.value = bf_rewrite(&rewriter, op->a.value);
+    op->b.value = bf_rewrite(&rewriter, op->b.value);
+    op->v.value = bf_rewrite(&rewriter, op->v.value);
+  }
+  bf_rewriter_free(&rewriter);
+}
+
+static void add_local(puller *p, bf_node *node) {
+  bf_graph *graph = p->plan->graph;
+  int64_t count = bf_shape_count(&node->shape);
+  int64_t held = count;
+  for (size_t j = 0; j < p->op->locals.count; j++) held += p->op->locals.items[j].node->shape.dims[0];
+  if (held * (int64_t)bf_dtype_size(bf_compute_type(node->dtype)) > MAX_LOCAL_ELEMENTS * 4L) return;
+  if (bf_table_get(&p->copies, &node->id, sizeof node->id)) return;
+  bf_index index = bf_unflatten(&graph->pool, bf_var(&graph->pool, BF_VAR_COLUMN, count), &node->shape);
+  const bf_op *producer = light_producer(p->plan, node);
+  bf_expr value = producer ? value_at(graph, producer, bf_bool(&graph->pool, true), &index) : NULL;
+  if (value && count_reductions(value, ~(uint64_t)0, MAX_LOCAL_ELEMENTS) <= MAX_LOCAL_REDUCTIONS) {
+    take_origins(p->op, producer);
+  } else {
+    value = bf_load(graph, node, &index);
+  }
+  bf_node *copy = bf_placeholder(graph, node->dtype, &(bf_shape){1, {count}});
+  bf_table_put(&p->copies, &node->id, sizeof node->id, copy);
+  BF_PUSH(p->op->locals, (bf_local){copy, value, node->dtype});
+}
+
+static bf_expr load_local(bf_rewriter *rewriter, bf_expr gate, bf_node *node, const bf_index *index) {
+  puller *p = rewriter->context;
+  bf_node *copy = bf_table_get(&p->copies, &node->id, sizeof node->id);
+  if (!copy) return bf_load_unchecked(rewriter->graph, gate, node, index);
+  bf_index flat = {1, {bf_flatten(&rewriter->graph->pool, index, &node->shape)}};
+  return bf_load_unchecked(rewriter->graph, gate, copy, &flat);
+}
+
+// The vector of a matrix-vector product, which every row reads, goes to shared memory.
+static void pull_into_rows(bf_plan *plan, bf_op *op) {
+  puller p = {.plan = plan, .op = op};
+  bf_exprs all = {0};
+  bf_op_exprs(op, &all);
+  for (size_t j = 0; j < all.count; j++) {
+    bf_expr sum = all.items[j];
+    if (sum->op != BF_REDUCE || sum->args[1]->op != BF_MUL) continue;
+    int64_t reads = bf_axes_extent(&op->space, sum->vars) / MIN_LOCAL_REUSE;
+    for (int side = 0; side < 2; side++) {
+      bf_expr load = sum->args[1]->args[side];
+      if (load->op != BF_LOAD || load->node->is_constant || bf_cache_of(plan, load->node)) continue;
+      if (bf_ceil_div(bf_shape_count(&load->node->shape), sum->args[0]->max + 1) <= reads) add_local(&p, load->node);
+    }
+  }
+  bf_rewriter rewriter = {.graph = plan->graph, .load = load_local, .context = &p};
+  if (op->locals.count > 0) bf_op_rewrite(op, &rewriter);
+  bf_rewriter_free(&rewriter);
+  bf_table_free(&p.copies);
+  BF_RELEASE(all);
+}
+
+bf_status bf_prologue_pass(bf_plan *plan) {
+  for (size_t j = 0; j < plan->ops.count; j++) {
+    bf_op *op = plan->ops.items[j];
+    if (op->kind == BF_OP_GEMM) pull_into_gemm(plan, op);
+    if (op->kind == BF_OP_ATTENTION) pull_into_attention(plan, op);
+    if (op->kind == BF_OP_ROWS) pull_into_rows(plan, op);
+  }
+  return BF_OK;
+}

@@ -1,0 +1,166 @@
+// Rebuilds the graph in the forms that the later passes do best on. What it computes stays the same.
+#include "compiler/evaluate.h"
+#include "compiler/scalar.h"
+#include "passes/contraction.h"
+#include "passes/passes.h"
+
+enum {
+  MAX_FOLDED_ELEMENTS = 16,  // constants up to this size are evaluated now, so that loads of them become literals
+  PART_TERMS = 4096,
+  MAX_PARTS = 256,
+  FEW_SUMS = 64,
+  MAX_UNSPLIT_TERMS = 1 << 20
+};
+
+typedef struct simplifier {
+  bf_plan *plan;
+  bf_graph *graph;
+  bf_node **rebuilt;  // by the old node's id
+  bf_table concats;   // by axis and pieces
+} simplifier;
+
+static bf_expr load_rebuilt(bf_rewriter *rewriter, bf_expr gate, bf_node *node, const bf_index *index) {
+  const simplifier *s = rewriter->context;
+  return bf_load_unchecked(s->graph, gate, s->rebuilt[node->id], index);
+}
+
+static bf_node *reshaped(bf_graph *graph, bf_node *node, const bf_shape *shape) {
+  bf_index axes = bf_output_axes(&graph->pool, shape);
+  bf_index from = bf_unflatten(&graph->pool, bf_flatten(&graph->pool, &axes, shape), &node->shape);
+  return bf_map(graph, node->dtype, shape, bf_load(graph, node, &from));
+}
+
+// A long reduction with few results becomes two, so that many blocks share it and no float sum grows long.
+static bf_node *reduce_in_parts(bf_graph *graph, const bf_node *node) {
+  bf_pool *pool = &graph->pool;
+  int64_t terms = bf_shape_count(&node->over);
+  int64_t size = bf_round_up(bf_max(PART_TERMS, bf_ceil_div(terms, MAX_PARTS)), 64);
+  bf_shape shape = {2, {bf_shape_count(&node->shape), bf_ceil_div(terms, size)}};
+  bf_index axes = bf_output_axes(pool, &shape);
+  bf_index index = bf_unflatten(pool, axes.at[0], &node->shape);
+  bf_expr term = bf_binary(pool, BF_ADD, bf_affine(pool, axes.at[1], size, 0), bf_var(pool, BF_SLOT_REDUCED, size));
+  bf_expr inside = bf_within(pool, term, 0, terms);
+  bf_dtype type = node->body->type;
+  bf_expr body = bf_select(pool, inside, bf_body_at(graph, node, inside, &index, term),
+                           bf_const(pool, type, bf_scalar_identity(node->combine, type)));
+  bf_node *parts = bf_reduce(graph, node->combine, type, &shape, &(bf_shape){1, {size}}, body);
+
+  axes = bf_output_axes(pool, &node->shape);
+  bf_index part = {2, {bf_flatten(pool, &axes, &node->shape), bf_var(pool, BF_SLOT_REDUCED, shape.dims[1])}};
+  return bf_reduce(graph, node->combine, node->dtype, &node->shape, &(bf_shape){1, {shape.dims[1]}},
+                   bf_load(graph, parts, &part));
+}
+
+// The node with `axis` as two axes, the inner one of `inner` elements, if an operand then ignores that one. Else NULL.
+static bf_node *with_axis_split(bf_graph *graph, const bf_node *node, int axis, int64_t inner) {
+  bf_pool *pool = &graph->pool;
+  bf_shape shape = {.rank = node->shape.rank + 1};
+  for (int j = 0; j < shape.rank; j++) shape.dims[j] = node->shape.dims[j - (j > axis)];
+  shape.dims[axis] /= inner;
+  shape.dims[axis + 1] = inner;
+  bf_index axes = bf_output_axes(pool, &shape);
+  bf_index index = {.rank = node->shape.rank};
+  for (int j = 0; j < index.rank; j++) index.at[j] = axes.at[j + (j > axis)];
+  index.at[axis] = bf_linear(pool, 0, (int64_t[]){inner, 1}, &axes.at[axis], 2);
+  bf_expr body = bf_body_at(graph, node, NULL, &index, NULL);
+  if (body->op != BF_MUL || (body->args[0]->vars & body->args[1]->vars & BF_BIT(axis + 1))) return NULL;
+  return bf_reduce(graph, BF_ADD, node->dtype, &shape, &node->over, body);
+}
+
+// Query heads that share a key head (h / 4) become rows of one product, which then reads the keys once.
+static bf_node *share_repeated_operand(bf_graph *graph, bf_node *node) {
+  bf_exprs quotients = {0};
+  if (node->shape.rank < BF_MAX_RANK) bf_expr_find(node->body, BF_IDIV, &quotients);
+  bf_node *split = NULL;
+  for (size_t j = 0; j < quotients.count && !split; j++) {
+    bf_expr var = quotients.items[j]->args[0];
+    int64_t divisor = quotients.items[j]->value.i;
+    if (var->op != BF_VAR || var->value.i >= BF_SLOT_REDUCED || (var->max + 1) % divisor) continue;
+    bool both_vary = node->body->args[0]->vars & node->body->args[1]->vars & var->vars;
+    if (both_vary) split = with_axis_split(graph, node, (int)var->value.i, divisor);
+  }
+  BF_RELEASE(quotients);
+  return split ? split : node;
+}
+
+// An input's type is fixed, so the tensor cores get a narrow copy of it.
+static bf_expr narrowed_input(bf_graph *graph, bf_expr load, bf_dtype dtype) {
+  bf_node *input = load->node;
+  if (input->kind != BF_NODE_INPUT || input->dtype != BF_F32 || dtype == BF_F32) return load;
+  bf_index index = bf_output_axes(&graph->pool, &input->shape);
+  bf_node *copy = bf_map(graph, dtype, &input->shape, bf_cast(&graph->pool, dtype, bf_load(graph, input, &index)));
+  index = bf_load_index(load);
+  return bf_load_unchecked(graph, load->args[0], copy, &index);
+}
+
+static bf_node *rebuild_reduction(simplifier *s, const bf_node *old, bf_expr body) {
+  bf_graph *graph = s->graph;
+  bf_node *node = bf_reduce(graph, old->combine, old->dtype, &old->shape, &old->over, body);
+  if (bf_contraction_of(node, NULL)) node = share_repeated_operand(graph, node);
+  bf_contraction product;
+  int64_t terms = node->kind == BF_NODE_REDUCE ? bf_shape_count(&node->over) : 0;
+  int64_t sums = bf_shape_count(&node->shape);
+  if (bf_contraction_of(node, &product) && bf_fits_tensor_cores(&product)) {
+    bf_expr a = narrowed_input(graph, node->body->args[0], bf_narrow_dtype(s->plan));
+    bf_expr b = narrowed_input(graph, node->body->args[1], bf_narrow_dtype(s->plan));
+    node = bf_reduce(graph, BF_ADD, node->dtype, &node->shape, &node->over, bf_binary(&graph->pool, BF_MUL, a, b));
+  } else if (terms > (sums < FEW_SUMS ? 4 * PART_TERMS : MAX_UNSPLIT_TERMS) && sums <= BF_MAX_ELEMENTS / MAX_PARTS) {
+    node = reduce_in_parts(graph, node);
+  }
+  return bf_shape_equal(&node->shape, &old->shape) ? node : reshaped(graph, node, &old->shape);
+}
+
+// A concatenation that adds one piece to an earlier one copies that, not each of its pieces. DenseNet has chains of
+// them, which would otherwise need a quadratic number of copies.
+static bf_node *rebuild_concat(simplifier *s, const bf_node *old) {
+  size_t count = old->piece_count;
+  bf_node **pieces = bf_alloc(count, sizeof(bf_node *));
+  size_t *key = bf_alloc(count + 1, sizeof *key);
+  key[0] = (size_t)old->axis;
+  for (size_t j = 0; j < count; j++) {
+    pieces[j] = s->rebuilt[old->pieces[j]->id];
+    key[j + 1] = pieces[j]->id;
+  }
+  bf_node *prefix = count > 3 ? bf_table_get(&s->concats, key, count * sizeof *key) : NULL;
+  bf_node *node = prefix ? bf_concat(s->graph, (bf_node *[]){prefix, pieces[count - 1]}, 2, old->axis)
+                         : bf_concat(s->graph, pieces, count, old->axis);
+  bf_table_put(&s->concats, key, (count + 1) * sizeof *key, node);
+  free((void *)pieces);
+  free(key);
+  return node;
+}
+
+static bf_node *rebuild(simplifier *s, bf_node *node) {
+  if (node->is_constant || node->kind == BF_NODE_INPUT) return node;
+  s->graph->origin = node->origin;
+  if (node->kind == BF_NODE_CONCAT) return rebuild_concat(s, node);
+  bf_rewriter rewriter = {.graph = s->graph, .load = load_rebuilt, .context = s};
+  bf_expr body = bf_rewrite(&rewriter, node->body);
+  bf_rewriter_free(&rewriter);
+  return node->kind == BF_NODE_MAP ? bf_map(s->graph, node->dtype, &node->shape, body)
+                                   : rebuild_reduction(s, node, body);
+}
+
+bf_status bf_simplify_pass(bf_plan *plan) {
+  bf_graph *graph = plan->graph;
+  size_t count = graph->nodes.count;
+  bool *live = bf_graph_live(graph, false);
+  simplifier s = {.plan = plan, .graph = graph, .rebuilt = bf_alloc(count, sizeof(bf_node *))};
+  bf_status status = BF_OK;
+  for (size_t id = 0; id < count && !status; id++) {
+    if (!live[id]) continue;
+    bf_node *node = s.rebuilt[id] = rebuild(&s, graph->nodes.items[id]);
+    bf_tensor values;
+    if (node->is_constant && bf_shape_count(&node->shape) <= MAX_FOLDED_ELEMENTS) {
+      status = bf_node_data(graph, node, &values);
+    }
+  }
+  for (size_t j = 0; j < graph->outputs.count && !status; j++) {
+    graph->outputs.items[j].node = s.rebuilt[graph->outputs.items[j].node->id];
+  }
+  graph->origin = 0;
+  free(live);
+  free((void *)s.rebuilt);
+  bf_table_free(&s.concats);
+  return status;
+}
