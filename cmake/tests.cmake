@@ -24,7 +24,9 @@ endforeach()
 
 add_executable(evaluate tests/programs/evaluate.c)
 target_link_libraries(evaluate PRIVATE bf_api)
-set_target_properties(evaluate PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+add_executable(operator_table tests/programs/operator_table.c)
+target_link_libraries(operator_table PRIVATE bf_api)
+set_target_properties(evaluate operator_table PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
 
 # The mock driver is checked against NVIDIA's own header.
 find_path(CUDA_INCLUDE_DIR cuda.h REQUIRED PATH_SUFFIXES include

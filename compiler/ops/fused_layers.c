@@ -45,6 +45,7 @@ static bf_status lower_skip_norm(bf_op *op) {
   bf_node *wide = bf_map(op->graph, sum->type, &x->shape, sum);
   BF_TRY(normalize_rows(op, wide, 2, &op->outputs[1], &op->outputs[2]));
   op->outputs[0] = bf_convert(op, op->outputs[0], x->dtype);
+  if (op->variant == UNCENTERED) op->outputs[1] = bf_fill(op, wide->dtype, &op->outputs[2]->shape, 0);
   op->outputs[3] = bf_convert(op, wide, x->dtype);
   return BF_OK;
 }

@@ -244,8 +244,9 @@ static bf_status run_direction(const network *net, int direction, bf_node **y, b
     w.h = while_running(&w, dtype, next, state(&w, w.h));
     outputs[w.step] = while_running(&w, dtype, state(&w, w.h), state(&w, NULL));
   }
-  *h = w.h;
-  *c = w.c ? bf_convert(op, w.c, dtype) : NULL;
+  w.step = 0;  // an empty sequence ends in zeros, not in its initial state
+  *h = while_running(&w, dtype, state(&w, w.h), state(&w, NULL));
+  *c = while_running(&w, dtype, state(&w, w.c), state(&w, NULL));
   return bf_stack(op, outputs, (size_t)net->steps, 0, y);
 }
 

@@ -27,15 +27,17 @@ typedef struct resize {
   axis_plan axes[BF_MAX_RANK];
 } resize;
 
-// Which cell is nearest can turn on the last bit. The frameworks that models come from decide it in float32.
-static double rounded(const resize *r, double value) { return r->mode == NEAREST ? (float)value : value; }
+// A floor or a ceiling can turn on the last bit. The frameworks that models come from decide it in float32.
+static double rounded(const resize *r, double value) {
+  return r->mode == NEAREST && r->rounding >= FLOOR ? (float)value : value;
+}
 
 static double source_position(const resize *r, const axis_plan *a, int64_t position) {
   const double x = (double)position, from = (double)a->from, to = (double)a->to, scale = rounded(r, a->scale);
   const double centered = rounded(r, (x + 0.5) / scale);
   switch (r->transform) {
     case HALF_PIXEL: return rounded(r, centered - 0.5);
-    case HALF_PIXEL_SYMMETRIC: return rounded(r, from / 2 * (1 - to / rounded(r, scale * from)) + centered - 0.5);
+    case HALF_PIXEL_SYMMETRIC: return rounded(r, from / 2 * (1 - to / (a->scale * from)) + centered - 0.5);
     case PYTORCH_HALF_PIXEL: return to > 1 ? rounded(r, centered - 0.5) : 0;
     case ALIGN_CORNERS: return to > 1 ? rounded(r, x * (from - 1) / (to - 1)) : 0;
     case ASYMMETRIC: return rounded(r, x / scale);
@@ -47,10 +49,11 @@ static double source_position(const resize *r, const axis_plan *a, int64_t posit
 static int64_t clamp_cell(const axis_plan *a, double cell) { return (int64_t)fmin(fmax(cell, 0), (double)a->from - 1); }
 
 static int64_t nearest_cell(const resize *r, const axis_plan *a, int64_t position) {
-  const double x = source_position(r, a, position);
+  if (a->scale == 1 && r->transform != CROP) return position;
+  const double x = source_position(r, a, position), tie = 1e-6;  // a half stays a tie despite an inexact scale
   switch (r->rounding) {
-    case PREFER_FLOOR: return clamp_cell(a, ceil(x - 0.5));
-    case PREFER_CEIL: return clamp_cell(a, floor(x + 0.5));
+    case PREFER_FLOOR: return clamp_cell(a, ceil(x - 0.5 - tie));
+    case PREFER_CEIL: return clamp_cell(a, floor(x + 0.5 + tie));
     case FLOOR: return clamp_cell(a, floor(x));
     case CEIL: return clamp_cell(a, ceil(x));
     default: return clamp_cell(a, a->scale < 1 ? ceil(x) : floor(x));

@@ -61,6 +61,8 @@ BF_OPERATORS(row_norm) = {
     {"LayerNormalization", lower_layer_norm, 2, 3, .attributes = "axis epsilon stash_type"},
     {"LogSoftmax", lower_softmax, 1, 1, "axis", .variant = LOG_SOFTMAX},
     {"RMSNormalization", lower_rms_norm, 2, 2, .attributes = "axis epsilon stash_type"},
+    {"SimplifiedLayerNormalization", lower_rms_norm, 2, 2, .attributes = "axis epsilon stash_type",
+     .note = "Written by ONNX Runtime. No `inv_std_var`."},
     {"Softmax", lower_softmax, 1, 1, "axis", .variant = SOFTMAX},
     {0},
 };

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from support import Builder
+
+MS = {"domain": "com.microsoft"}
+INT4 = helper.tensor_dtype_to_np_dtype(TensorProto.INT4)
+
+
+def integers(g, shape, dtype=np.uint8):
+    limits = np.iinfo(dtype)
+    return np.asarray(g.rng.integers(limits.min, limits.max + 1, shape)).astype(dtype)
+
+
+def scales(g, shape, size=0.05):
+    return np.asarray(g.rng.uniform(size / 2, size, shape), np.float32)
+
+
+def seven_bits(g, shape):
+    """On processors without VNNI, ONNX Runtime's products of larger int8 weights saturate."""
+    return integers(g, shape, np.int8) // np.int8(2)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint16])
+@pytest.mark.parametrize(
+    ("shape", "attributes"), [([], {}), ([7], {"axis": -2}), ([3, 3, 5], {"axis": 1, "block_size": 3})]
+)
+def test_quantize_and_back(agree, shape, attributes, dtype):
+    g = Builder(opset=21)
+    parameters = g.feed(scales(g, shape, 0.02)), g.feed(integers(g, shape, dtype))
+    q = g.op("QuantizeLinear", g.input([3, 7, 5]), *parameters, **attributes)
+    agree(g, [q, g.op("DequantizeLinear", q, *parameters, **attributes)])
+
+
+def test_ties_are_decided_on_the_float32_quotient(agree):
+    g = Builder()
+    x = (np.arange(200, dtype=np.float32) + np.float32(0.5)) * np.float32(0.1)
+    agree(g, g.op("QuantizeLinear", g.feed(x), 0.1), [np.rint(x / np.float32(0.1)).astype(np.uint8)], kernel=True)
+
+
+def test_four_bit_weights(agree):
+    g = Builder(opset=21)
+    w, zero = (g.rng.integers(-8, 8, shape).astype(INT4) for shape in ([32, 5], [2, 5]))
+    agree(
+        g, g.op("MatMul", g.input([3, 32]), g.op("DequantizeLinear", w, scales(g, [2, 5]), zero, axis=0, block_size=16))
+    )
+
+
+@pytest.mark.parametrize("columns", [[], [6]])
+def test_products(agree, columns):
+    g = Builder()
+    a, a_scale, a_zero = g.feed(integers(g, [2, 5, 40])), scales(g, []), integers(g, [])
+    b, b_scale, b_zero = seven_bits(g, [40, 6]), scales(g, columns), seven_bits(g, columns)
+    outputs = [g.op("MatMulInteger", a, b, a_zero, b_zero)]
+    outputs.append(g.op("QLinearMatMul", a, a_scale, a_zero, b, b_scale, b_zero, 2.0, np.uint8(120)))
+    outputs.append(g.op("MatMulIntegerToFloat", a, b, a_scale, b_scale, a_zero, b_zero, g.weight([6]), **MS))
+    outputs.append(g.op("DynamicQuantizeMatMul", g.input([2, 5, 40]), b, b_scale, b_zero, g.weight([6]), **MS))
+    agree(g, outputs, kernel=bool(columns))
+
+
+def test_zero_points_for_each_row_and_each_matrix(agree):
+    g = Builder()
+    a, b, rows, columns = (integers(g, shape) for shape in ([2, 3, 4], [2, 4, 5], [2, 3, 1], [2, 1, 5]))
+    expected = [(a.astype(np.int32) - rows) @ (b.astype(np.int32) - columns), (a[0].astype(np.int32) - rows[0]) @ b[0]]
+    outputs = [
+        g.op("MatMulInteger", g.feed(a), b, rows, columns),
+        g.op("MatMulInteger", g.feed(a[0]), b[0], rows[0, :, 0]),
+    ]
+    agree(g, outputs, expected)
+
+
+@pytest.mark.parametrize("channels", [[], [6]])
+def test_padded_convolutions(agree, channels):
+    g = Builder()
+    x, w, window = g.feed(integers(g, [2, 4, 6, 5])), seven_bits(g, [6, 2, 3, 3]), {"group": 2, "pads": [1, 2, 0, 1]}
+    parameters = [scales(g, []), np.uint8(100), w, scales(g, channels), np.zeros(channels, np.int8), 0.7, np.uint8(130)]
+    bias = g.rng.integers(-999, 999, 6).astype(np.int32)
+    agree(
+        g,
+        [
+            g.op("ConvInteger", x, w.view(np.uint8), np.uint8(100), np.uint8(3), **window),
+            g.op("QLinearConv", x, *parameters, bias, **window),
+        ],
+    )
+
+
+@pytest.mark.parametrize("zeros", [None, "packed"])
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_matmul_n_bits(agree, bits, zeros):
+    g = Builder()
+    operands = [g.input([2, 3, 40]), integers(g, [6, 3, 2 * bits]), scales(g, [6, 3])]
+    operands += [zeros and integers(g, [6, -(-3 * bits // 8)]), None, g.weight([6])]
+    agree(g, g.op("MatMulNBits", *operands, K=40, N=6, bits=bits, block_size=16, **MS), kernel=bits == 4 and zeros)
+
+
+def test_matmul_n_bits_with_float_zero_points_and_block_indices(agree):
+    g = Builder()
+    operands = g.input([3, 32]), integers(g, [6, 2, 8]), scales(g, [12]), scales(g, [12], 9)
+    agree(
+        g,
+        g.op(
+            "MatMulNBits",
+            *operands,
+            g.rng.permutation(32).astype(np.int32) // 16,
+            K=32,
+            N=6,
+            bits=4,
+            block_size=16,
+            **MS,
+        ),
+    )
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize("bits", [4, 8, "int4"])
+def test_gather_of_quantized_rows(agree, bits, has_zeros):
+    g = Builder(opset=21)
+    if bits == "int4":
+        data, zeros = (g.rng.integers(-8, 8, [9, width]).astype(INT4) for width in (64, 4))
+    else:
+        data, zeros = integers(g, [9, 8 * bits]), integers(g, [9, bits // 2])
+    operands = data, g.feed(np.array([[0, 8], [-2, 3]])), scales(g, [9, 4]), zeros if has_zeros else None
+    agree(g, g.op("GatherBlockQuantized", *operands, bits=8 if bits == 8 else 4, block_size=16, **MS))
