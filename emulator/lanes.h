@@ -31,6 +31,12 @@ static inline uint32_t emu_mask_of(const uint32_t *row) {
   return mask;
 }
 
+static inline uint32_t emu_lanes_equal(const uint32_t *row, uint32_t value) {
+  uint32_t same[EMU_LANES];
+  EMU_EACH_LANE(lane) same[lane] = row[lane] == value ? UINT32_MAX : 0;
+  return emu_mask_of(same);
+}
+
 // ~0 for a lane of the mask, else 0.
 static inline uint32_t emu_lane_on(uint32_t mask, int lane) { return 0U - (mask >> lane & 1); }
 

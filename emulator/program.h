@@ -9,7 +9,7 @@
 
 #include "base/memory.h"
 
-enum { EMU_LANES = 32, EMU_ROW_BYTES = 128, EMU_MAX_WARPS = 32, EMU_MAX_TARGETS = 128 };
+enum { EMU_LANES = 32, EMU_ROW_BYTES = 128, EMU_MAX_WARPS = 32 };
 #define EMU_ALL_LANES 0xffffffffU
 
 typedef struct emu_warp emu_warp;

@@ -20,12 +20,7 @@ static uint32_t count_sectors(const emu_access *access) {
   }
   if (!falls) return count;
   count = 0;
-  for (uint32_t left = access->mask; left; count++) {
-    const uint32_t sector = sectors[__builtin_ctz(left)];
-    uint32_t same[EMU_LANES];
-    EMU_EACH_LANE(lane) same[lane] = sectors[lane] == sector ? UINT32_MAX : 0;
-    left &= ~emu_mask_of(same);
-  }
+  for (uint32_t left = access->mask; left; count++) left &= ~emu_lanes_equal(sectors, sectors[__builtin_ctz(left)]);
   return count;
 }
 

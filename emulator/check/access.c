@@ -7,14 +7,14 @@ static bool is_shadowed(const emu_access *access) { return access->space == EMU_
 void emu_check_access(emu_warp *warp, const emu_instruction *in, const emu_access *access, uint32_t use) {
   if (!is_shadowed(access) || !emu_check_bounds(warp, in, access, use)) return;
   const emu_scope scope = in->memory.scope;
-  const bool synchronises = scope && !(use & EMU_ONLY_ACCESS);
+  
   // No thread beyond the block can touch shared memory, so there every scope is wide enough.
   const emu_stamp_kind kind = use & EMU_THROUGH_CACHE                ? EMU_STAMP_CACHED
                               : scope && access->space == EMU_SHARED ? EMU_STAMP_DEVICE
                                                                      : (emu_stamp_kind)scope;
-  if (synchronises && use & EMU_READS && in->target_count) emu_acquire(warp, in, access);
+  if (scope && use & EMU_READS && in->target_count) emu_acquire(warp, in, access);
   emu_check_races(&(emu_visit){warp, in, access, use, emu_current_span(warp), kind, EMU_NEVER});
-  if (synchronises && use & EMU_WRITES) emu_release(warp, in, access, use & EMU_READS);
+  if (scope && use & EMU_WRITES) emu_release(warp, in, access, use & EMU_READS);
 }
 
 void emu_check_start_async(emu_warp *warp, const emu_instruction *in, const emu_access *access, uint32_t use,

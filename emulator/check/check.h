@@ -14,7 +14,6 @@ enum {
   EMU_THROUGH_CACHE = 4,  // ld.global.nc
   EMU_ASYNC_PROXY = 8,    // wgmma and bulk copies
   EMU_WHOLE_WARP = 16,    // the warp reads as one, so any of its threads can vouch that the read is over
-  EMU_ONLY_ACCESS = 32    // to an mbarrier, whose releases and acquires have their own calls
 };
 
 // Asynchronous work is committed in groups, and awaited, in three separate queues of each thread.
@@ -56,7 +55,7 @@ void emu_check_commit(emu_warp *warp, uint32_t lanes, emu_queue queue);
 void emu_check_wait(emu_warp *warp, uint32_t lanes, emu_queue queue, uint64_t kept, uint32_t uses);
 
 // An mbarrier is named by its address in the shared window.
-void emu_check_mbarrier_init(emu_warp *warp, uint32_t mbarrier);
+void emu_check_mbarrier_access(emu_warp *warp, const emu_instruction *in, const emu_access *access, bool initialises);
 void emu_check_mbarrier_arrive(emu_warp *warp, uint32_t lanes, uint32_t mbarrier);
 void emu_check_mbarrier_complete(emu_warp *warp, uint32_t mbarrier);
 void emu_check_mbarrier_pass(emu_warp *warp, uint32_t lanes, uint32_t mbarrier);

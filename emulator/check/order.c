@@ -193,9 +193,7 @@ emu_signal *emu_signal_at(emu_checker *checker, uint64_t address, uint32_t block
 
 // Takes from *left the lanes that have the same address as the first of them.
 static uint32_t take_lanes_at_one_address(const emu_access *access, uint32_t *left) {
-  const uint32_t offset = access->offsets[__builtin_ctz(*left)];
-  uint32_t lanes = 0;
-  EMU_EACH_BIT(lane, *left) lanes |= (uint32_t)(access->offsets[lane] == offset) << lane;
+  const uint32_t lanes = emu_lanes_equal(access->offsets, access->offsets[__builtin_ctz(*left)]) & *left;
   *left &= ~lanes;
   return lanes;
 }
@@ -255,8 +253,12 @@ static emu_signal *mbarrier_signal(emu_warp *warp, uint32_t mbarrier) {
   return emu_signal_at(warp->launch->checker, emu_shared_address(mbarrier), warp->block->index);
 }
 
-void emu_check_mbarrier_init(emu_warp *warp, uint32_t mbarrier) {
-  emu_signal *signal = mbarrier_signal(warp, mbarrier);
+void emu_check_mbarrier_access(emu_warp *warp, const emu_instruction *in, const emu_access *access, bool initialises) {
+  // Every later use is atomic, so it stands in conflict only with ordinary writes, as a strong read does.
+  emu_check_races(&(emu_visit){warp, in, access, initialises ? EMU_WRITES : EMU_READS, emu_current_span(warp),
+                               initialises ? EMU_STAMP_WEAK : EMU_STAMP_DEVICE, EMU_NEVER});
+  if (!initialises) return;
+  emu_signal *signal = mbarrier_signal(warp, access->lowest);
   emu_clock_assign(&signal->released, NULL);
   emu_clock_assign(&signal->gathering, NULL);
 }

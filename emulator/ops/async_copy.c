@@ -32,9 +32,7 @@ static void run_copy(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
       emu_fault(warp, in, __builtin_ctz(left), "a cp.async of %u bytes is told to read %u", size, bytes);
       return;
     }
-    uint32_t same[EMU_LANES];
-    EMU_EACH_LANE(lane) same[lane] = source_bytes[lane] == bytes ? UINT32_MAX : 0;
-    const uint32_t lanes = emu_mask_of(same) & left;
+    const uint32_t lanes = emu_lanes_equal(source_bytes, bytes) & left;
     if (bytes < size) EMU_EACH_BIT(lane, lanes) memset(to.host + to.offsets[lane], 0, size);
     if (bytes) copy_part(warp, in, &to, lanes, bytes);
     left &= ~lanes;
@@ -83,7 +81,9 @@ bool emu_decode_group(emu_decoder *d, int queue, emu_kind kind) {
 
 static void decode_copy(emu_decoder *d) {
   emu_require(d, emu_take(d, "async"));
-  if (!emu_decode_group(d, EMU_COPY_QUEUE, EMU_EFFECT)) decode_plain_copy(d);
+  if (emu_take(d, "bulk")) emu_decode_bulk_copy(d);
+  else if (emu_take(d, "mbarrier")) emu_decode_copy_arrival(d);
+  else if (!emu_decode_group(d, EMU_COPY_QUEUE, EMU_EFFECT)) decode_plain_copy(d);
 }
 
-const emu_opcode emu_copy_opcodes[] = {{"cp", decode_copy}, {0}};
+const emu_opcode emu_copy_opcodes[] = {{"cp", decode_copy}, {"mbarrier", emu_decode_mbarrier}, {"tensormap", emu_decode_tensor_map}, {0}};

@@ -143,8 +143,7 @@ static void decode_store(emu_decoder *d) {
   const emu_instruction form = take_form(d);
   emu_emit(d, EMU_EFFECT, run_store);
   finish_form(d, form, 0);
-  const emu_value *values = emu_vector(d, 1, form.memory.count);
-  for (uint32_t i = 0; i < form.memory.count; i++) emu_source(d, values[i], form.memory.type);
+  emu_sources(d, 1, form.memory.count, form.memory.type);
 }
 
 static void run_nothing(emu_warp *warp, const emu_instruction *in, uint32_t mask) { (void)warp, (void)in, (void)mask; }

@@ -3,8 +3,6 @@
 #include "emulator/ops/ops.h"
 #include "emulator/ops/product.h"
 
-enum { MATRIX_ROWS = 8, MATRIX_ROW_BYTES = 16 };
-
 // Operands: D, A, B, C. The registers of A alternate between the upper and the lower 8 rows.
 static void run_mma(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
   if (!emu_require_full_warp(warp, in, mask)) return;
@@ -20,16 +18,6 @@ static void run_mma(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
   warp->launch->counters.mma_flops += 2 * 16 * 8 * 4 * b.count;
 }
 
-static void add_sources(emu_decoder *d, uint32_t operand, uint32_t count, emu_type type) {
-  const emu_value *values = emu_vector(d, operand, count);
-  for (uint32_t i = 0; i < count; i++) emu_source(d, values[i], type);
-}
-
-static void add_targets(emu_decoder *d, uint32_t count) {
-  const emu_value *values = emu_vector(d, 0, count);
-  for (uint32_t i = 0; i < count; i++) emu_target(d, values[i], EMU_b32);
-}
-
 static void decode_mma(emu_decoder *d) {
   const int shape = emu_take_one(d, "m16n8k4 m16n8k8 m16n8k16 m16n8k32");
   emu_require(d, shape >= 0 && emu_take(d, "sync") && emu_take(d, "aligned") && emu_take_one(d, "row col") == 0 &&
@@ -42,28 +30,17 @@ static void decode_mma(emu_decoder *d) {
                      (product.a_rows == 2 || product.a_rows == 4));
   const uint32_t sums = product.sum_type == EMU_f16 ? 2 : 4;
   emu_emit(d, EMU_ALIGNED, run_mma)->product = product;
-  add_targets(d, sums);
-  add_sources(d, 1, product.a_rows, EMU_b32);
-  add_sources(d, 2, product.a_rows / 2, EMU_b32);
-  add_sources(d, 3, sums, product.sum_type == EMU_f32 ? EMU_f32 : EMU_b32);
-}
-
-// A register of the warp is an 8 x 8 matrix of 16-bit elements, row after row.
-static inline void transpose(uint32_t *to, const uint32_t *from) {
-  uint16_t elements[64], shuffled[64];
-  memcpy(elements, from, sizeof elements);
-  // Three perfect shuffles rotate an element's index by three bits, which swaps its row and its column.
-  for (int i = 0; i < 32; i++) shuffled[2 * i] = elements[i], shuffled[2 * i + 1] = elements[32 + i];
-  for (int i = 0; i < 32; i++) elements[2 * i] = shuffled[i], elements[2 * i + 1] = shuffled[32 + i];
-  for (int i = 0; i < 32; i++) shuffled[2 * i] = elements[i], shuffled[2 * i + 1] = elements[32 + i];
-  memcpy(to, shuffled, sizeof shuffled);
+  emu_targets(d, sums);
+  emu_sources(d, 1, product.a_rows, EMU_b32);
+  emu_sources(d, 2, product.a_rows / 2, EMU_b32);
+  emu_sources(d, 3, sums, product.sum_type == EMU_f32 ? EMU_f32 : EMU_b32);
 }
 
 // Lane 8m + r gives the address of row r of matrix m.
 static bool locate_rows(emu_warp *warp, const emu_instruction *in, uint32_t mask, emu_access *access) {
-  const uint32_t at = in->target_count, lanes = EMU_ALL_LANES >> (EMU_LANES - MATRIX_ROWS * in->memory.count);
+  const uint32_t at = in->target_count, lanes = EMU_ALL_LANES >> (EMU_LANES - EMU_MATRIX_ROWS * in->memory.count);
   emu_request request = {EMU_ROW(at), EMU_ROW(at + 1),  in->memory.offset, in->memory.space,
-                         lanes,       MATRIX_ROW_BYTES, MATRIX_ROW_BYTES};
+                         lanes,       EMU_MATRIX_ROW_BYTES, EMU_MATRIX_ROW_BYTES};
   if (!emu_require_full_warp(warp, in, mask) || !emu_locate(warp, in, &request, access)) return false;
   if (access->space != EMU_SHARED || request.mask) {
     emu_fault(warp, in, -1, "out of bounds: a matrix's rows are not all in shared memory");
@@ -76,12 +53,7 @@ static bool locate_rows(emu_warp *warp, const emu_instruction *in, uint32_t mask
 static void run_load_matrix(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
   emu_access access;
   if (!locate_rows(warp, in, mask, &access)) return;
-  for (uint32_t m = 0; m < in->memory.count; m++) {
-    uint32_t *row = EMU_ROW(m);
-    for (int r = 0; r < MATRIX_ROWS; r++)
-      memcpy(row + 4 * r, access.host + access.offsets[MATRIX_ROWS * m + r], MATRIX_ROW_BYTES);
-    if (in->memory.operation) transpose(row, row);
-  }
+  for (uint32_t m = 0; m < in->memory.count; m++) emu_gather_matrix(EMU_ROW(m), &access, m, in->memory.operation);
 }
 
 static void run_store_matrix(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
@@ -89,10 +61,10 @@ static void run_store_matrix(emu_warp *warp, const emu_instruction *in, uint32_t
   if (!locate_rows(warp, in, mask, &access)) return;
   for (uint32_t m = 0; m < in->memory.count; m++) {
     uint32_t transposed[EMU_LANES];
-    if (in->memory.operation) transpose(transposed, EMU_ROW(2 + m));
+    if (in->memory.operation) emu_transpose(transposed, EMU_ROW(2 + m));
     const uint32_t *row = in->memory.operation ? transposed : EMU_ROW(2 + m);
-    for (int r = 0; r < MATRIX_ROWS; r++)
-      memcpy(access.host + access.offsets[MATRIX_ROWS * m + r], row + 4 * r, MATRIX_ROW_BYTES);
+    for (int r = 0; r < EMU_MATRIX_ROWS; r++)
+      memcpy(access.host + access.offsets[EMU_MATRIX_ROWS * m + r], row + 4 * r, EMU_MATRIX_ROW_BYTES);
   }
 }
 
@@ -109,24 +81,24 @@ static void decode_matrix_access(emu_decoder *d) {
   in->memory.count = 1 << bf_max(size, 0);
   in->memory.operation = emu_take(d, "trans");
   in->memory.space = emu_take_space(d);
-  if (loads) add_targets(d, in->memory.count);
+  if (loads) emu_targets(d, in->memory.count);
   in->memory.offset = emu_address(d, loads, in->memory.space);
-  if (!loads) add_sources(d, 1, in->memory.count, EMU_b32);
+  if (!loads) emu_sources(d, 1, in->memory.count, EMU_b32);
 }
 
 static void run_move_matrix(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
-  if (emu_require_full_warp(warp, in, mask)) transpose(EMU_ROW(0), EMU_ROW(1));
+  if (emu_require_full_warp(warp, in, mask)) emu_transpose(EMU_ROW(0), EMU_ROW(1));
 }
 
 static void decode_move_matrix(emu_decoder *d) {
   take_matrix_shape(d);
   emu_require(d, emu_take(d, "trans"));
   emu_emit(d, EMU_ALIGNED, run_move_matrix);
-  add_targets(d, 1);
-  add_sources(d, 1, 1, EMU_b32);
+  emu_targets(d, 1);
+  emu_sources(d, 1, 1, EMU_b32);
 }
 
-const emu_opcode emu_matrix_opcodes[] = {{"mma", decode_mma},
+const emu_opcode emu_matrix_opcodes[] = {{"mma", decode_mma}, {"wgmma", emu_decode_wgmma},
                                          {"ldmatrix", decode_matrix_access},
                                          {"stmatrix", decode_matrix_access},
                                          {"movmatrix", decode_move_matrix},

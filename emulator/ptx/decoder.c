@@ -161,6 +161,16 @@ void emu_source(emu_decoder *d, emu_value value, emu_type type) {
   if (emu_types[type].bits == 64) add_constant(d, bits >> 32);
 }
 
+void emu_targets(emu_decoder *d, uint32_t count) {
+  const emu_value *values = emu_vector(d, 0, count);
+  for (uint32_t i = 0; i < count; i++) emu_target(d, values[i], EMU_b32);
+}
+
+void emu_sources(emu_decoder *d, uint32_t index, uint32_t count, emu_type type) {
+  const emu_value *values = emu_vector(d, index, count);
+  for (uint32_t i = 0; i < count; i++) emu_source(d, values[i], type);
+}
+
 int64_t emu_address(emu_decoder *d, uint32_t index, emu_space space) {
   const emu_operand *operand = emu_operand_at(d, index);
   if (operand->shape != EMU_ADDRESS) emu_decode_error(d, "operand %u must be an address", index + 1);

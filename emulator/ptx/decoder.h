@@ -86,6 +86,9 @@ emu_value emu_half_of(emu_decoder *d, emu_value value, int half);
 emu_instruction *emu_emit(emu_decoder *d, emu_kind kind, emu_handler *run);
 void emu_target(emu_decoder *d, emu_value value, emu_type type);
 void emu_source(emu_decoder *d, emu_value value, emu_type type);
+// Every value of a vector operand: the first as 32-bit targets, or any as sources.
+void emu_targets(emu_decoder *d, uint32_t count);
+void emu_sources(emu_decoder *d, uint32_t index, uint32_t count, emu_type type);
 // Adds an address in `space` as two sources that make a generic one. Returns its constant offset.
 int64_t emu_address(emu_decoder *d, uint32_t index, emu_space space);
 

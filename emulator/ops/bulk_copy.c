@@ -1,0 +1,213 @@
+// cp.async.bulk, of plain bytes or of a box of a tensor (TMA), and the tensor maps that describe those.
+#include "emulator/check/check.h"
+#include "emulator/ops/ops.h"
+
+enum { MAX_RANK = 5, MAX_BOX = 256, CHUNK_BYTES = 16, MAP_BYTES = 128, BOX_ALIGNMENT = 128 };
+
+// A GPU's layout of these 128 bytes is its own, so a map must be made with tensormap.replace.
+typedef struct tensor_map {
+  uint64_t global_address, global_stride[MAX_RANK - 1];
+  uint32_t global_dim[MAX_RANK];
+  uint16_t box_dim[MAX_RANK];
+  uint8_t element_stride[MAX_RANK];
+  uint8_t rank, elemtype, interleave_layout, swizzle_mode, fill_mode;  // `rank` is one less than the rank
+} tensor_map;
+
+// Where a copy's operands start. GLOBAL may be a tensor map; EXTENT is a size or the box's coordinates.
+enum { SHARED = 0, GLOBAL = 2, MBARRIER = 4, SHARED_OFFSET = 6, MBARRIER_OFFSET, EXTENT };
+
+typedef struct copy {
+  emu_warp *warp;
+  const emu_instruction *in;
+  uint32_t lane, shared, mbarrier;
+  bool loads;
+} copy;
+
+static uint64_t address_at(emu_warp *warp, const emu_instruction *in, uint32_t at, uint32_t lane) {
+  return (uint64_t)EMU_ROW(at + 1)[lane] << 32 | EMU_ROW(at)[lane];
+}
+
+// Returns the host's pointer to the bytes, or NULL after a fault.
+static char *touch(const copy *c, uint64_t address, uint32_t bytes, uint32_t alignment, bool shared) {
+  emu_access access;
+  if (!emu_locate_one(c->warp, c->in, c->lane, address, bytes, alignment, &access)) return NULL;
+  if (!shared && access.space != EMU_GLOBAL) {
+    emu_fault(c->warp, c->in, c->lane, "out of bounds: a bulk copy's global address is in another space");
+    return NULL;
+  }
+  const uint32_t use = EMU_ASYNC_PROXY | (shared == c->loads ? EMU_WRITES : EMU_READS);
+  if (!shared) emu_count_traffic(&c->warp->launch->counters, &access, use & EMU_WRITES);
+  if (c->warp->order && c->loads) emu_check_async_on_mbarrier(c->warp, c->in, &access, use, c->mbarrier);
+  if (c->warp->order && !c->loads) emu_check_start_async(c->warp, c->in, &access, use, EMU_BULK_QUEUE);
+  return access.host + access.lowest;
+}
+
+static uint32_t copy_bytes(const copy *c, uint64_t global_address, uint32_t bytes) {
+  if (bytes % CHUNK_BYTES) emu_fault(c->warp, c->in, c->lane, "a bulk copy's %u bytes are not a multiple of 16", bytes);
+  char *shared = touch(c, emu_shared_address(c->shared), bytes, CHUNK_BYTES, true);
+  char *global = touch(c, global_address, bytes, CHUNK_BYTES, false);
+  if (shared && global) memcpy(c->loads ? shared : global, c->loads ? global : shared, bytes);
+  return bytes;
+}
+
+static uint32_t element_bytes(const tensor_map *map) {
+  static const uint8_t sizes[] = {1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2};  // tf32, which rounds, comes next
+  return map->elemtype < sizeof sizes ? sizes[map->elemtype] : 0;
+}
+
+static const char *problem_of(const tensor_map *map, uint32_t rank) {
+  if (map->rank + 1U != rank) return "has another rank than the instruction";
+  if (!element_bytes(map) || map->interleave_layout || map->fill_mode || map->swizzle_mode > 3)
+    return "has a type, interleaving, fill or swizzle that the emulator does not model";
+  for (uint32_t i = 0; i < rank; i++) {
+    if (map->element_stride[i] != 1) return "has an element stride, which the emulator does not model";
+    if (!map->box_dim[i] || map->box_dim[i] > MAX_BOX) return "has a box that is not 1 to 256 elements each way";
+    if ((i ? map->global_stride[i - 1] : map->global_address) % CHUNK_BYTES) return "is not aligned to 16 bytes";
+  }
+  const uint32_t row_bytes = map->box_dim[0] * element_bytes(map);
+  if (row_bytes % CHUNK_BYTES) return "has a box whose rows are not a multiple of 16 bytes";
+  if (map->swizzle_mode && row_bytes != (uint32_t)CHUNK_BYTES << map->swizzle_mode)
+    return "has a box whose rows are not as wide as its swizzle";
+  return NULL;
+}
+
+// Elements outside the tensor are read as zeros, and not written.
+static void copy_box_row(const copy *c, const tensor_map *map, const int32_t *corner, uint32_t row) {
+  const uint32_t size = element_bytes(map), row_bytes = map->box_dim[0] * size;
+  const int64_t first = bf_max(corner[0], 0), end = bf_min((int64_t)corner[0] + map->box_dim[0], map->global_dim[0]);
+  uint64_t address = map->global_address + first * size;
+  bool inside = first < end;
+  for (uint32_t i = 1, rest = row; i <= map->rank; rest /= map->box_dim[i++]) {
+    const int64_t coordinate = (int64_t)corner[i] + rest % map->box_dim[i];
+    inside &= coordinate >= 0 && coordinate < map->global_dim[i];
+    address += coordinate * map->global_stride[i - 1];
+  }
+  char staged[MAX_BOX * 8], *global = inside ? touch(c, address, (end - first) * size, size, false) : NULL;
+  memset(staged, 0, row_bytes);
+  if (global && c->loads) memcpy(staged + (first - corner[0]) * size, global, (end - first) * size);
+  for (uint32_t at = 0; at < row_bytes; at += CHUNK_BYTES) {
+    const uint32_t plain = c->shared + row * row_bytes + at;
+    const uint32_t swizzled = plain ^ (plain >> 7 & ((1U << map->swizzle_mode) - 1)) << 4;
+    char *shared = c->warp->block->shared + swizzled;  // the block's memory ends on a whole line of 128 bytes
+    memcpy(c->loads ? shared : staged + at, c->loads ? staged + at : shared, CHUNK_BYTES);
+  }
+  if (global && !c->loads) memcpy(global, staged + (first - corner[0]) * size, (end - first) * size);
+}
+
+static uint32_t copy_box(const copy *c, uint64_t map_address) {
+  emu_warp *warp = c->warp;
+  const emu_instruction *in = c->in;
+  emu_access access;
+  if (!emu_locate_one(warp, in, c->lane, map_address, MAP_BYTES, 64, &access)) return 0;
+  tensor_map map;
+  memcpy(&map, access.host + access.offsets[c->lane], sizeof map);
+  int32_t corner[MAX_RANK] = {0};
+  uint64_t rows = 1;
+  for (uint32_t i = 0; i < in->memory.count; i++) {
+    corner[i] = (int32_t)EMU_ROW(EXTENT + i)[c->lane];
+    if (i) rows *= map.box_dim[i];
+  }
+  const char *problem = problem_of(&map, in->memory.count);
+  if (problem) {
+    emu_fault(warp, in, c->lane, "a tensor map %s", problem);
+    return 0;
+  }
+  if ((uint32_t)corner[0] * element_bytes(&map) % CHUNK_BYTES)
+    emu_fault(warp, in, c->lane, "misaligned access: a box starts at element %d, not on 16 bytes", corner[0]);
+  const uint32_t bytes = bf_min(rows * map.box_dim[0] * element_bytes(&map), INT32_MAX);
+  if (!touch(c, emu_shared_address(c->shared), bytes, BOX_ALIGNMENT, true)) return 0;
+  for (uint32_t row = 0; row < rows; row++) copy_box_row(c, &map, corner, row);
+  return bytes;
+}
+
+static void run_bulk_copy(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
+  EMU_EACH_BIT(lane, mask) {
+    const copy c = {warp, in, lane, EMU_ROW(SHARED)[lane] + EMU_ROW(SHARED_OFFSET)[lane],
+                    EMU_ROW(MBARRIER)[lane] + EMU_ROW(MBARRIER_OFFSET)[lane], in->memory.operation};
+    const uint64_t global = address_at(warp, in, GLOBAL, lane) + in->memory.offset;
+    if (c.loads) emu_mbarrier_complete_bytes(warp, in, lane, c.mbarrier, 0);  // to see that it is one
+    const uint32_t bytes = in->memory.count ? copy_box(&c, global) : copy_bytes(&c, global, EMU_ROW(EXTENT)[lane]);
+    if (c.loads) emu_mbarrier_complete_bytes(warp, in, lane, c.mbarrier, bytes);
+  }
+}
+
+void emu_decode_bulk_copy(emu_decoder *d) {
+  if (emu_decode_group(d, EMU_BULK_QUEUE, EMU_EFFECT)) return;
+  const uint32_t rank = emu_take(d, "tensor") ? emu_take_one(d, "1d 2d 3d 4d 5d") + 1 : 0;
+  if (rank) emu_take(d, "tile");
+  emu_take_cache_hints(d);
+  if (emu_take(d, "prefetch")) {
+    emu_require(d, emu_take(d, "L2") && emu_take(d, "global"));
+    emu_emit_hint(d);
+    return;
+  }
+  const bool loads = emu_take_one(d, "global shared::cta shared::cluster") > 0;
+  emu_require(d, loads ? emu_take(d, "global") && emu_take(d, "mbarrier::complete_tx::bytes")
+                       : emu_take(d, "shared::cta") && emu_take(d, "bulk_group"));
+  emu_instruction *in = emu_emit(d, EMU_EFFECT, run_bulk_copy);
+  in->memory.operation = loads;
+  in->memory.count = rank;
+  const int64_t shared_offset = emu_address(d, !loads, EMU_SHARED);
+  in->memory.offset = emu_address(d, loads, EMU_GENERIC);
+  const int64_t mbarrier_offset = emu_address(d, !loads ? 1 : rank ? 2 : 3, EMU_SHARED);
+  emu_source(d, emu_number(shared_offset), EMU_b32);
+  emu_source(d, emu_number(mbarrier_offset), EMU_b32);
+  const emu_operand *box = emu_operand_at(d, loads);
+  if (box->count != rank + 1) emu_decode_error(d, "it needs %u coordinates", rank);
+  for (uint32_t i = 1; i < box->count; i++) emu_source(d, box->values[i], EMU_b32);
+  if (!rank) emu_source(d, emu_scalar(d, 2), EMU_b32);
+}
+
+// Operands: the map's address, and the value in two rows. The field is `count` bytes at `operation`.
+static void run_replace(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
+  EMU_EACH_BIT(lane, mask) {
+    emu_access access;
+    if (!emu_locate_one(warp, in, lane, address_at(warp, in, 0, lane) + in->memory.offset, MAP_BYTES, 64, &access)) return;
+    const uint32_t words[] = {EMU_ROW(2)[lane], EMU_ROW(in->operand_count - 1)[lane]};
+    memcpy(access.host + access.offsets[lane] + in->memory.operation, words, in->memory.count);
+  }
+}
+
+static void decode_replace(emu_decoder *d) {
+#define FIELD(name, first) {#name, offsetof(tensor_map, name), sizeof((tensor_map *)0)->name first, sizeof((tensor_map *)0)->name}
+  static const struct {
+    const char *name;
+    uint8_t offset, bytes, total;
+  } fields[] = {FIELD(global_address, ), FIELD(global_stride, [0]),  FIELD(global_dim, [0]), FIELD(box_dim, [0]),
+                FIELD(element_stride, [0]), FIELD(rank, ), FIELD(elemtype, ), FIELD(interleave_layout, ),
+                FIELD(swizzle_mode, ), FIELD(fill_mode, )};
+  size_t index = 0;
+  while (index < BF_COUNT(fields) && !emu_take(d, fields[index].name)) index++;
+  emu_require(d, index < BF_COUNT(fields) && emu_take(d, "tile") && emu_take(d, "b1024"));
+  index %= BF_COUNT(fields);
+  const uint32_t bytes = fields[index].bytes, is_array = fields[index].total > bytes;
+  const uint64_t element = is_array ? emu_immediate(d, 1) : 0;
+  emu_require(d, element < fields[index].total / bytes && emu_take(d, bytes == 8 ? "b64" : "b32"));
+  emu_instruction *in = emu_emit(d, EMU_EFFECT, run_replace);
+  in->memory.operation = fields[index].offset + element * bytes;
+  in->memory.count = bytes;
+  in->memory.offset = emu_address(d, 0, emu_take_space(d));
+  emu_source(d, emu_scalar(d, 1 + is_array), bytes == 8 ? EMU_b64 : EMU_b32);
+}
+
+static void run_publish_map(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
+  const uint32_t lane = __builtin_ctz(mask);
+  emu_access to, from;
+  if (emu_locate_one(warp, in, lane, address_at(warp, in, 0, lane) + in->memory.offset, MAP_BYTES, 64, &to) &&
+      emu_locate_one(warp, in, lane, address_at(warp, in, 2, lane) + (int32_t)EMU_ROW(4)[lane], MAP_BYTES, 64, &from))
+    memmove(to.host + to.offsets[lane], from.host + from.offsets[lane], MAP_BYTES);
+}
+
+void emu_decode_tensor_map(emu_decoder *d) {
+  if (emu_take(d, "replace")) {
+    decode_replace(d);
+    return;
+  }
+  emu_require(d, emu_take(d, "cp_fenceproxy") && emu_take(d, "global") && emu_take(d, "shared::cta") &&
+                     emu_take(d, "tensormap::generic") && emu_take(d, "sync") && emu_take(d, "aligned") &&
+                     emu_immediate(d, 2) == MAP_BYTES);
+  emu_instruction *in = emu_emit(d, EMU_ALIGNED, run_publish_map);
+  emu_take_ordering(d, in, EMU_WEAK);
+  in->memory.offset = emu_address(d, 0, EMU_GLOBAL);
+  emu_source(d, emu_number(emu_address(d, 1, EMU_SHARED)), EMU_b32);
+}
