@@ -7,7 +7,7 @@ static bool is_shadowed(const emu_access *access) { return access->space == EMU_
 void emu_check_access(emu_warp *warp, const emu_instruction *in, const emu_access *access, uint32_t use) {
   if (!is_shadowed(access) || !emu_check_bounds(warp, in, access, use)) return;
   const emu_scope scope = in->memory.scope;
-  
+
   // No thread beyond the block can touch shared memory, so there every scope is wide enough.
   const emu_stamp_kind kind = use & EMU_THROUGH_CACHE                ? EMU_STAMP_CACHED
                               : scope && access->space == EMU_SHARED ? EMU_STAMP_DEVICE
@@ -47,9 +47,7 @@ static void finish(emu_warp *warp, uint32_t lanes, emu_queue queue, int64_t kept
     const uint32_t in_flight = pending->access.mask;
     const uint32_t done =
         pending->use & uses ? emu_mask_of(old) & in_flight & (pending->use & EMU_WHOLE_WARP ? ~0U : lanes) : 0;
-    const emu_stamp_kind kind = mbarrier_span                    ? EMU_STAMP_ON_MBARRIER
-                                : pending->use & EMU_ASYNC_PROXY ? EMU_STAMP_PROXY_DONE
-                                                                 : EMU_STAMP_WEAK;
+    const emu_stamp_kind kind = mbarrier_span ? EMU_STAMP_ON_MBARRIER : pending->use & EMU_WRITES ? EMU_STAMP_LANDED : EMU_STAMP_WEAK;
     pending->access.mask = done;
     if (done)
       emu_check_races(&(emu_visit){warp, pending->in, &pending->access, pending->use,

@@ -74,7 +74,7 @@ static void add_threads(emu_clock **clock, emu_warp *warp, uint32_t lanes, emu_v
     entries[count++] = entry_of(warp, view, EMU_FIRST_WARP + warp->index);
   else
     EMU_EACH_BIT(lane, lanes)
-    entries[count++] = entry_of(warp, view, EMU_FIRST_THREAD + warp->index * EMU_LANES + lane);
+  entries[count++] = entry_of(warp, view, EMU_FIRST_THREAD + warp->index * EMU_LANES + lane);
   emu_clock_add(clock, entries, count);
   warp->order->span = EMU_NEVER;
 }

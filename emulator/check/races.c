@@ -101,9 +101,10 @@ static bool repeats_a_lane(const walk *w, emu_stamp write) {
   return false;
 }
 
+// What cp.async wrote needs no fence either: Triton's matrix products feed wgmma that way.
 static bool check_proxy(const walk *w, const emu_stamp *write) {
   bool whole_warp = false;
-  return write->kind == EMU_STAMP_PROXY_DONE || write->kind == EMU_STAMP_ON_MBARRIER ||
+  return write->kind == EMU_STAMP_LANDED || write->kind == EMU_STAMP_ON_MBARRIER ||
          clock_covers(w, *write, w->shared ? EMU_SHARED_PROXY_VIEW : EMU_GLOBAL_PROXY_VIEW, &whole_warp) ||
          report(w, "race: the async proxy touches", " with no fence.proxy.async after an ordinary write to it", write);
 }

@@ -81,9 +81,13 @@ bool emu_decode_group(emu_decoder *d, int queue, emu_kind kind) {
 
 static void decode_copy(emu_decoder *d) {
   emu_require(d, emu_take(d, "async"));
-  if (emu_take(d, "bulk")) emu_decode_bulk_copy(d);
-  else if (emu_take(d, "mbarrier")) emu_decode_copy_arrival(d);
-  else if (!emu_decode_group(d, EMU_COPY_QUEUE, EMU_EFFECT)) decode_plain_copy(d);
+  if (emu_take(d, "bulk"))
+    emu_decode_bulk_copy(d);
+  else if (emu_take(d, "mbarrier"))
+    emu_decode_copy_arrival(d);
+  else if (!emu_decode_group(d, EMU_COPY_QUEUE, EMU_EFFECT))
+    decode_plain_copy(d);
 }
 
-const emu_opcode emu_copy_opcodes[] = {{"cp", decode_copy}, {"mbarrier", emu_decode_mbarrier}, {"tensormap", emu_decode_tensor_map}, {0}};
+const emu_opcode emu_copy_opcodes[] = {
+    {"cp", decode_copy}, {"mbarrier", emu_decode_mbarrier}, {"tensormap", emu_decode_tensor_map}, {0}};

@@ -122,8 +122,12 @@ static uint32_t copy_box(const copy *c, uint64_t map_address) {
 
 static void run_bulk_copy(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
   EMU_EACH_BIT(lane, mask) {
-    const copy c = {warp, in, lane, EMU_ROW(SHARED)[lane] + EMU_ROW(SHARED_OFFSET)[lane],
-                    EMU_ROW(MBARRIER)[lane] + EMU_ROW(MBARRIER_OFFSET)[lane], in->memory.operation};
+    const copy c = {warp,
+                    in,
+                    lane,
+                    EMU_ROW(SHARED)[lane] + EMU_ROW(SHARED_OFFSET)[lane],
+                    EMU_ROW(MBARRIER)[lane] + EMU_ROW(MBARRIER_OFFSET)[lane],
+                    in->memory.operation};
     const uint64_t global = address_at(warp, in, GLOBAL, lane) + in->memory.offset;
     if (c.loads) emu_mbarrier_complete_bytes(warp, in, lane, c.mbarrier, 0);  // to see that it is one
     const uint32_t bytes = in->memory.count ? copy_box(&c, global) : copy_bytes(&c, global, EMU_ROW(EXTENT)[lane]);
@@ -162,20 +166,23 @@ void emu_decode_bulk_copy(emu_decoder *d) {
 static void run_replace(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
   EMU_EACH_BIT(lane, mask) {
     emu_access access;
-    if (!emu_locate_one(warp, in, lane, address_at(warp, in, 0, lane) + in->memory.offset, MAP_BYTES, 64, &access)) return;
+    if (!emu_locate_one(warp, in, lane, address_at(warp, in, 0, lane) + in->memory.offset, MAP_BYTES, 64, &access))
+      return;
     const uint32_t words[] = {EMU_ROW(2)[lane], EMU_ROW(in->operand_count - 1)[lane]};
     memcpy(access.host + access.offsets[lane] + in->memory.operation, words, in->memory.count);
   }
 }
 
 static void decode_replace(emu_decoder *d) {
-#define FIELD(name, first) {#name, offsetof(tensor_map, name), sizeof((tensor_map *)0)->name first, sizeof((tensor_map *)0)->name}
+#define FIELD(name, first) \
+  { #name, offsetof(tensor_map, name), sizeof((tensor_map *)0)->name first, sizeof((tensor_map *)0)->name }
   static const struct {
     const char *name;
     uint8_t offset, bytes, total;
-  } fields[] = {FIELD(global_address, ), FIELD(global_stride, [0]),  FIELD(global_dim, [0]), FIELD(box_dim, [0]),
-                FIELD(element_stride, [0]), FIELD(rank, ), FIELD(elemtype, ), FIELD(interleave_layout, ),
-                FIELD(swizzle_mode, ), FIELD(fill_mode, )};
+  } fields[] = {FIELD(global_address, ), FIELD(global_stride, [0]),  FIELD(global_dim, [0]),
+                FIELD(box_dim, [0]),     FIELD(element_stride, [0]), FIELD(rank, ),
+                FIELD(elemtype, ),       FIELD(interleave_layout, ), FIELD(swizzle_mode, ),
+                FIELD(fill_mode, )};
   size_t index = 0;
   while (index < BF_COUNT(fields) && !emu_take(d, fields[index].name)) index++;
   emu_require(d, index < BF_COUNT(fields) && emu_take(d, "tile") && emu_take(d, "b1024"));

@@ -39,7 +39,7 @@ static void decode_mma(emu_decoder *d) {
 // Lane 8m + r gives the address of row r of matrix m.
 static bool locate_rows(emu_warp *warp, const emu_instruction *in, uint32_t mask, emu_access *access) {
   const uint32_t at = in->target_count, lanes = EMU_ALL_LANES >> (EMU_LANES - EMU_MATRIX_ROWS * in->memory.count);
-  emu_request request = {EMU_ROW(at), EMU_ROW(at + 1),  in->memory.offset, in->memory.space,
+  emu_request request = {EMU_ROW(at), EMU_ROW(at + 1),      in->memory.offset,   in->memory.space,
                          lanes,       EMU_MATRIX_ROW_BYTES, EMU_MATRIX_ROW_BYTES};
   if (!emu_require_full_warp(warp, in, mask) || !emu_locate(warp, in, &request, access)) return false;
   if (access->space != EMU_SHARED || request.mask) {
@@ -98,7 +98,8 @@ static void decode_move_matrix(emu_decoder *d) {
   emu_sources(d, 1, 1, EMU_b32);
 }
 
-const emu_opcode emu_matrix_opcodes[] = {{"mma", decode_mma}, {"wgmma", emu_decode_wgmma},
+const emu_opcode emu_matrix_opcodes[] = {{"mma", decode_mma},
+                                         {"wgmma", emu_decode_wgmma},
                                          {"ldmatrix", decode_matrix_access},
                                          {"stmatrix", decode_matrix_access},
                                          {"movmatrix", decode_move_matrix},

@@ -20,9 +20,11 @@ static state *locate(emu_warp *warp, const emu_instruction *in, uint32_t lane, u
   return warp->stop == EMU_FAULT ? NULL : s;
 }
 
-static void advance(emu_warp *warp, const emu_instruction *in, uint32_t lane, state *s, uint32_t arrivals, int64_t bytes) {
+static void advance(emu_warp *warp, const emu_instruction *in, uint32_t lane, state *s, uint32_t arrivals,
+                    int64_t bytes) {
   if (arrivals > s->pending || llabs(s->bytes + bytes) > MAX_COUNT) {
-    emu_fault(warp, in, lane, "an mbarrier gets more %s than its phase can take", arrivals > s->pending ? "arrivals" : "bytes");
+    emu_fault(warp, in, lane, "an mbarrier gets more %s than its phase can take",
+              arrivals > s->pending ? "arrivals" : "bytes");
     return;
   }
   s->pending -= arrivals;
@@ -101,7 +103,8 @@ void emu_decode_mbarrier(emu_decoder *d) {
   if (address) emu_target(d, emu_scalar(d, 0), waits ? EMU_pred : EMU_b64);
   emu_take(d, waits ? "parity" : "noComplete");  // the state that an arrival returns is its parity
   if (operation == TRY && d->statement.operand_count == 4) emu_scalar(d, 3);  // a time limit
-  const bool has_bytes = operation == EXPECT_BYTES || operation == COMPLETE_BYTES || (arrives && emu_take(d, "expect_tx"));
+  const bool has_bytes =
+      operation == EXPECT_BYTES || operation == COMPLETE_BYTES || (arrives && emu_take(d, "expect_tx"));
   const bool has_count = !has_bytes && (waits || operation == INIT || (arrives && d->statement.operand_count == 3));
   add_operands(d, in, address, has_count ? emu_scalar(d, address + 1) : emu_number(arrives),
                has_bytes ? emu_scalar(d, address + 1) : emu_number(0));

@@ -40,7 +40,8 @@ void emu_read_special(emu_decoder *d, emu_value *value);
 emu_decode emu_decode_trap, emu_decode_wgmma, emu_decode_mbarrier, emu_decode_copy_arrival, emu_decode_bulk_copy,
     emu_decode_tensor_map;
 // Tells the mbarrier at an address in the shared window that a copy of `bytes` has landed.
-void emu_mbarrier_complete_bytes(emu_warp *warp, const emu_instruction *in, uint32_t lane, uint32_t mbarrier, uint32_t bytes);
+void emu_mbarrier_complete_bytes(emu_warp *warp, const emu_instruction *in, uint32_t lane, uint32_t mbarrier,
+                                 uint32_t bytes);
 
 // EMU_GENERIC if the statement names no space. Constants are global, and the addresses of parameters are generic.
 emu_space emu_take_space(emu_decoder *d);

@@ -15,7 +15,8 @@ static descriptor read_descriptor(emu_warp *warp, const emu_instruction *in, uin
   static const uint32_t widths[] = {1, 8, 4, 2};
   const uint32_t low = EMU_ROW(at)[0], high = EMU_ROW(at + 1)[0], field = 0x3fff;
   if (high >> 17 & 7) emu_fault(warp, in, -1, "the emulator does not model a wgmma descriptor's base offset");
-  return (descriptor){(low & field) << 4, (low >> 16 & field) << 4, (high & field) << 4, widths[high >> 30], transposed};
+  return (descriptor){(low & field) << 4, (low >> 16 & field) << 4, (high & field) << 4, widths[high >> 30],
+                      transposed};
 }
 
 // A core matrix is 8 rows of 16 bytes. This one is number `outer` along M or N, and number `k` (0 or 1) along K.
@@ -41,7 +42,8 @@ static bool load_fragments(emu_warp *warp, const emu_instruction *in, const desc
   emu_request request = {low, high, 0, EMU_SHARED, count == 2 ? EMU_ALL_LANES : 0xffff, EMU_MATRIX_ROW_BYTES, 1};
   emu_access access;
   if (!emu_locate(warp, in, &request, &access)) return false;
-  if (warp->order) emu_check_start_async(warp, in, &access, EMU_READS | EMU_ASYNC_PROXY | EMU_WHOLE_WARP, EMU_WGMMA_QUEUE);
+  if (warp->order)
+    emu_check_start_async(warp, in, &access, EMU_READS | EMU_ASYNC_PROXY | EMU_WHOLE_WARP, EMU_WGMMA_QUEUE);
   for (uint32_t m = 0; m < 2 * count; m++) {
     uint32_t row[EMU_LANES];
     emu_gather_matrix(row, &access, m, d->transposed);
@@ -63,13 +65,15 @@ static void run_wgmma(emu_warp *warp, const emu_instruction *in, uint32_t mask) 
     const descriptor of_a = read_descriptor(warp, in, at_a, product->transpose_a);
     if (!load_fragments(warp, in, &of_a, warp->index % 4 * 2, 2, product->a_type, a)) return;
   }
-  for (uint32_t i = 0; product->negate && i < 2 * a[0].count; i++) EMU_EACH_LANE(lane) a[i % 2].values[i / 2][lane] *= -1;
+  for (uint32_t i = 0; product->negate && i < 2 * a[0].count; i++)
+    EMU_EACH_LANE(lane) a[i % 2].values[i / 2][lane] *= -1;
   if (!EMU_ROW(2 * sums)[0])
     for (uint32_t i = 0; i < sums; i++) memset(EMU_ROW(i), 0, EMU_ROW_BYTES);
 
   const descriptor of_b = read_descriptor(warp, in, at_b, product->transpose_b);
   for (uint32_t group = 0; group < groups; group++) {
-    if (group % 2 == 0 && !load_fragments(warp, in, &of_b, group, bf_min(groups - group, 2), product->b_type, b)) return;
+    if (group % 2 == 0 && !load_fragments(warp, in, &of_b, group, bf_min(groups - group, 2), product->b_type, b))
+      return;
     uint32_t *rows[4];
     for (uint32_t i = 0; i < sums / groups; i++) rows[i] = EMU_ROW(group * (sums / groups) + i);
     emu_accumulate(product, a, &b[group % 2], rows, rows);

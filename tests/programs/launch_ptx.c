@@ -14,8 +14,10 @@
 
 enum { MAX_ARGUMENTS = 32 };
 
-#define SETTINGS(X) \
-  X(gpu) X(check) X(seed) X(sm) X(sms) X(registers) X(cooperative) X(shared) X(grid_x) X(grid_y) X(grid_z) X(block_x) X(block_y) X(block_z)
+#define SETTINGS(X)                                                                                            \
+  X(gpu)                                                                                                       \
+  X(check) X(seed) X(sm) X(sms) X(registers) X(cooperative) X(shared) X(grid_x) X(grid_y) X(grid_z) X(block_x) \
+      X(block_y) X(block_z)
 
 typedef struct job {
 #define FIELD(name) unsigned name;
@@ -31,10 +33,10 @@ typedef struct job {
 } job;
 
 static bf_status read_word(job *j, const char *word) {
-#define READ(name)                                      \
-  if (!strncmp(word, #name "=", sizeof #name)) {        \
-    j->name = strtoul(word + sizeof #name, NULL, 10);   \
-    return BF_OK;                                       \
+#define READ(name)                                    \
+  if (!strncmp(word, #name "=", sizeof #name)) {      \
+    j->name = strtoul(word + sizeof #name, NULL, 10); \
+    return BF_OK;                                     \
   }
   SETTINGS(READ)
   if (!strchr(word, ':') || j->argument_count == MAX_ARGUMENTS) return bf_bad_input("cannot use %s", word);
@@ -60,24 +62,28 @@ static bf_status launch(bf_device *device, job *j, const char *entry) {
   BF_TRY(j->gpu ? BF_DRIVER(device, cuModuleLoadData, &j->module, j->artifact.ptx.data)
                 : BF_DRIVER(device, emulator.load, &j->module, &j->artifact, j->sms));
   BF_TRY(BF_DRIVER(device, cuModuleGetFunction, &function, j->module, entry));
-  BF_TRY(BF_DRIVER(device, cuFuncSetAttribute, function, BF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, j->shared));
+  BF_TRY(
+      BF_DRIVER(device, cuFuncSetAttribute, function, BF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, j->shared));
   void *parameters[MAX_ARGUMENTS] = {0};
   for (size_t i = 0; i < j->argument_count; i++) {
     struct argument *argument = &j->arguments[i];
     parameters[i] = argument->word[0] == 'v' ? (void *)argument->file.data : &argument->address;
-    if (argument->word[0] != 'v') BF_TRY(bf_device_reserve(device, argument->file.size, "a buffer", &argument->address));
+    if (argument->word[0] != 'v')
+      BF_TRY(bf_device_reserve(device, argument->file.size, "a buffer", &argument->address));
     if (argument->word[0] == 'b') BF_TRY(bf_device_upload(device, argument->address, argument->file));
   }
 #define SHAPE function, j->grid_x, j->grid_y, j->grid_z, j->block_x, j->block_y, j->block_z, j->shared, NULL, parameters
-  BF_TRY(j->cooperative ? BF_DRIVER(device, cuLaunchCooperativeKernel, SHAPE) : BF_DRIVER(device, cuLaunchKernel, SHAPE, NULL));
+  BF_TRY(j->cooperative ? BF_DRIVER(device, cuLaunchCooperativeKernel, SHAPE)
+                        : BF_DRIVER(device, cuLaunchKernel, SHAPE, NULL));
   for (size_t i = 0; i < j->argument_count; i++)
     if (j->arguments[i].address) BF_TRY(read_back(device, &j->arguments[i]));
   bf_counters c = {0};
   if (!j->gpu) device->driver.emulator.collect(&c);
-  printf("{\"warp_instructions\": %lu, \"mma_flops\": %lu, \"global_read_bytes\": %lu, \"global_write_bytes\": %lu, "
-         "\"global_sectors\": %lu, \"shared_wavefronts\": %lu, \"shared_wavefronts_ideal\": %lu}\n",
-         c.warp_instructions, c.mma_flops, c.global_read_bytes, c.global_write_bytes, c.global_sectors,
-         c.shared_wavefronts, c.shared_wavefronts_ideal);
+  printf(
+      "{\"warp_instructions\": %lu, \"mma_flops\": %lu, \"global_read_bytes\": %lu, \"global_write_bytes\": %lu, "
+      "\"global_sectors\": %lu, \"shared_wavefronts\": %lu, \"shared_wavefronts_ideal\": %lu}\n",
+      c.warp_instructions, c.mma_flops, c.global_read_bytes, c.global_write_bytes, c.global_sectors,
+      c.shared_wavefronts, c.shared_wavefronts_ideal);
   return BF_OK;
 }
 
@@ -109,7 +115,8 @@ static bf_status print_ptx(const bf_text *source, const char *sm) {
 int main(int count, char **words) {
   bf_bytes file = {0};
   bf_text text = {0};
-  bf_status status = count < 3 ? bf_bad_input("give a file, and an entry point or an SM") : bf_file_map(words[1], &file);
+  bf_status status =
+      count < 3 ? bf_bad_input("give a file, and an entry point or an SM") : bf_file_map(words[1], &file);
   if (file.size) bf_text_append(&text, file.data, file.size);
   if (!status) status = bf_ends_with(words[1], ".cu") ? print_ptx(&text, words[2]) : run(&text, words + 2);
   const bf_code code = bf_status_code(status);

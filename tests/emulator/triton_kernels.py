@@ -1,0 +1,62 @@
+"""Kernels for Triton to compile. Triton, and not Blockfuse, picks their fragment layouts, swizzles and descriptors."""
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+
+def compile_kernel(kernel, sm, types, warps=4, **constants):
+    """`types` are those of the arguments that are not constants. Returns the PTX and the settings of its launch."""
+    names = [name for name in kernel.arg_names if name not in constants]
+    signature = dict(zip(names, types, strict=True)) | dict.fromkeys(constants, "constexpr")
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(types))}
+    source = ASTSource(kernel, signature, constants, aligned)
+    compiled = triton.compile(source, GPUTarget("cuda", sm, 32), {"num_warps": warps, "num_stages": 3})
+    return compiled.asm["ptx"], {"sm": sm, "block": 32 * warps, "shared": compiled.metadata.shared}
+
+
+@triton.jit
+def matmul(a, b, c, depth, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, A_T: tl.constexpr, B_T: tl.constexpr):
+    m, n = tl.arange(0, M)[:, None], tl.arange(0, N)[None, :]
+    total = tl.zeros((M, N), c.dtype.element_ty)
+    for start in range(0, depth, K):
+        k = start + tl.arange(0, K)
+        left = tl.load(a + (k[None, :] * M + m if A_T else m * depth + k[None, :]), k[None, :] < depth, 0.0)
+        right = tl.load(b + (n * depth + k[:, None] if B_T else k[:, None] * N + n), k[:, None] < depth, 0.0)
+        total = tl.dot(left, right, total, out_dtype=c.dtype.element_ty)
+    tl.store(c + m * N + n, total)
+
+
+@triton.jit
+def tma_matmul(a, b, c, rows, depth, N: tl.constexpr, K: tl.constexpr):
+    left = tl.make_tensor_descriptor(a, [rows, depth], [depth, 1], [64, K])
+    right = tl.make_tensor_descriptor(b, [depth, N], [N, 1], [K, N])
+    out = tl.make_tensor_descriptor(c, [rows, N], [N, 1], [64, N])
+    total = tl.zeros((64, N), tl.float32)
+    for start in range(0, depth, K):
+        total = tl.dot(left.load([0, start]), right.load([start, 0]), total)
+    out.store([0, 0], total.to(tl.float16))
+
+
+@triton.jit
+def attention(q, k, v, out, SIZE: tl.constexpr):
+    at = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
+    scores = tl.dot(tl.load(q + at), tl.trans(tl.load(k + at))) / SIZE
+    weights = tl.exp(scores - tl.max(scores, 1)[:, None])
+    mixed = tl.dot(weights.to(v.dtype.element_ty), tl.load(v + at))
+    tl.store(out + at, mixed / tl.sum(weights, 1)[:, None])
+
+
+@triton.jit
+def convert(source, target, COUNT: tl.constexpr):
+    at = tl.arange(0, COUNT)
+    tl.store(target + at, tl.load(source + at).to(target.dtype.element_ty))
+
+
+@triton.jit
+def scan(source, sums, least, COUNT: tl.constexpr):
+    at = tl.arange(0, COUNT)
+    values = tl.load(source + at)
+    tl.store(sums + at, tl.cumsum(values, 0))
+    tl.store(least, tl.min(values, 0))
