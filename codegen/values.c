@@ -113,8 +113,8 @@ static void write_load(bf_writer *w, const item *it) {
   }
   const char *name = fresh_name(w);
   bool gated = !bf_is_number(load->args[0], 1);
-  bf_line(w, "const auto %s = bf_load<%d%s>(%s + %s%s%s);", name, it->width, array->constant ? ", BF_WEIGHTS" : "",
-          array->name, bf_name(w, it->start), gated ? ", " : "", gated ? bf_name(w, load->args[0]) : "");
+  bf_line(w, "const auto %s = bf_load<%d>(%s + %s%s%s);", name, it->width, array->name, bf_name(w, it->start),
+          gated ? ", " : "", gated ? bf_name(w, load->args[0]) : "");
   bool narrow = load->node->dtype != load->type;
   const char *before = load->type == BF_BOOL ? "(bool)(" : narrow ? "bf_widen(" : "";
   for (int j = 0; j < it->width; j++) {

@@ -42,7 +42,7 @@ bf_expr bf_variable(bf_writer *writer, int slot, const char *name, int64_t exten
 
 // Arrays are shared by all bodies, so that equal bodies are made of the same expressions, with terms in the same order.
 static const bf_array *array_named(bf_writer *w, bf_array fields, bf_dtype dtype) {
-  const char *key = bf_arena_printf(&w->arena, "%s %d %d", fields.name, dtype, fields.constant);
+  const char *key = bf_arena_printf(&w->arena, "%s %d", fields.name, dtype);
   bf_array *array = bf_table_get(&w->arrays_by_name, key, strlen(key));
   if (array) return array;
   fields.node = bf_placeholder(w->graph, dtype, &(bf_shape){1, {BF_MAX_ELEMENTS}});
@@ -73,8 +73,7 @@ static bf_assignment locate(bf_writer *w, const bf_node *node, const bf_index *i
   const bf_buffer *buffer = bf_buffer_find(w->plan, node);
   const bf_pointer *pointer = pointer_to(w, buffer);
   assert(pointer->first != INT64_MAX);
-  bf_array fields = {.name = bf_arena_printf(&w->arena, "p%td", pointer - w->pointers.items),
-                     .constant = buffer->place == BF_IN_WEIGHTS};
+  bf_array fields = {.name = bf_arena_printf(&w->arena, "p%td", pointer - w->pointers.items)};
   return (bf_assignment){.array = array_named(w, fields, buffer->dtype),
                          .offset = bf_affine(w->pool, bf_buffer_offset(w->plan, buffer, index), 1, -pointer->first)};
 }
@@ -132,8 +131,8 @@ static void declare_pointers(bf_writer *w) {
   }
   for (size_t j = 0; j < w->pointers.count; j++) {
     const bf_pointer *pointer = &w->pointers.items[j];
-    bf_line(w, "%s%s *const p%zu = task.pointer(%zu);", pointer->written ? "" : "const ",
-            bf_memory_type(pointer->buffer->dtype), j, j);
+    const char *kind = pointer->buffer->place == BF_IN_WEIGHTS ? "weights" : "global";
+    bf_line(w, "const bf_%s<%s> p%zu = {task.pointer(%zu)};", kind, bf_memory_type(pointer->buffer->dtype), j, j);
   }
 }
 

@@ -21,7 +21,7 @@ typedef BF_VECTOR(bf_pointer) bf_pointers;
 typedef struct bf_array {
   const char *name;
   bf_node *node;
-  bool constant, in_registers;
+  bool in_registers;
 } bf_array;
 
 // The threads that share a row. In the source they are `group`.

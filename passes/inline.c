@@ -26,7 +26,8 @@ typedef struct node_facts {
   BF_VECTOR(use) uses;
   const bf_node *last_reduction;  // the latest that it depends on
   bool follows;                   // it is that reduction, or an elementwise function of it
-  int consumers;
+  const bf_node *operand;         // the one that it reads, if there is one that is no constant
+  int operands, consumers;
   bool inlined;
 } node_facts;
 
@@ -50,6 +51,8 @@ static void note_operand(bf_node *operand, void *context) {
   node_facts *own = &in->nodes[in->current->id];
   node_facts *other = &in->nodes[operand->id];
   other->consumers++;
+  if (!operand->is_constant && own->operand != operand) own->operands++;
+  if (!operand->is_constant) own->operand = operand;
   const bf_node *last = other->last_reduction;
   if (!last || (own->last_reduction && last->id < own->last_reduction->id)) return;
   bool follows = other->follows && bf_shape_count(&operand->shape) == bf_shape_count(&in->current->shape);
@@ -194,6 +197,7 @@ static bool takes_reduction(const inliner *in, const bf_node *node, const use *u
 static bool belongs_to_producer(const inliner *in, const bf_node *node, const use *u, bool repeated) {
   const node_facts *facts = &in->nodes[node->id];
   if (!facts->follows) return false;
+  if (!repeated && facts->operands == 1 && in->nodes[facts->operand->id].consumers > 1) return false;  // x * x
   bool broadcast = u->load->vars != bf_varying_axes(&in->plan->roots.items[u->root].space);
   return in_reduction(u->load) || ((repeated || broadcast) && bf_is_matrix_product(facts->last_reduction));
 }

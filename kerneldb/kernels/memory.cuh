@@ -28,15 +28,12 @@ BF_WORD(u32);
 BF_WORD(uint2);
 BF_WORD(uint4);
 
-constexpr bool BF_WEIGHTS = true;
-
-// N elements at `from`, which is aligned to their size, or zeros if not `wanted`. Only weights are CONSTANT: that path
-// through the cache does not see what other blocks write.
-template <int N, bool CONSTANT = false, class T>
+// Shared memory: N elements at `from`, which is aligned to their size, or zeros if not `wanted`.
+template <int N, class T>
 BF_INLINE bf_vector<T, N> bf_load(const T *from, bool wanted = true) {
   typedef typename bf_word<N * sizeof(T)>::type word;
   word bits = {};
-  if (wanted) bits = CONSTANT ? __ldg((const word *)from) : *(const word *)from;
+  if (wanted) bits = *(const word *)from;
   return bf_bitcast<bf_vector<T, N>>(bits);
 }
 
@@ -47,11 +44,73 @@ BF_INLINE void bf_store(T *to, Values... values) {
   *(word *)to = bf_bitcast<word>(bf_vector<T, N>{{(T)values...}});
 }
 
-// Starts a copy of 16 bytes, or of zeros if not `wanted`.
-template <class T, class Offset>
-BF_INLINE void bf_copy(u32 to, const T *base, Offset offset, bool wanted) {
+// An address in global memory. It is no C++ pointer, and is used only through the instructions below. They predicate
+// where the compiler would branch, and they keep NVRTC 13.0 from inferring address spaces, which may never end in a
+// large kernel. Only weights are CONSTANT: that path through the cache does not see what other blocks write.
+template <class T, bool CONSTANT = false>
+struct bf_global {
+  u64 address;
+  template <class Offset>
+  BF_INLINE bf_global operator+(Offset offset) const {
+    return {address + (u64)((i64)offset * (i64)sizeof(T))};
+  }
+};
+template <class T>
+using bf_weights = bf_global<T, true>;
+
+#define BF_IF(operand, instruction) "{ .reg .pred p; setp.ne.u32 p, " operand ", 0; @p " instruction " }"
+
+// Defines name(bits, address), and name(bits, address, wanted), which leaves `bits` as they are if not wanted.
+#define BF_LOAD(name, qualifier, word, instruction, wanted_at, ...)                                              \
+  BF_INLINE void name(word &bits, u64 address) { asm qualifier(instruction : __VA_ARGS__("=") : "l"(address)); } \
+  BF_INLINE void name(word &bits, u64 address, bool wanted) {                                                    \
+    asm qualifier(BF_IF(wanted_at, instruction) : __VA_ARGS__("+") : "l"(address), "r"((u32)wanted));            \
+  }
+#define BF_H1(mode) mode "h"(bits)
+#define BF_R1(mode) mode "r"(bits)
+#define BF_R2(mode) mode "r"(bits.x), mode "r"(bits.y)
+#define BF_R4(mode) BF_R2(mode), mode "r"(bits.z), mode "r"(bits.w)
+#define BF_LOADS(name, qualifier, space)                                              \
+  BF_LOAD(name##_byte, qualifier, u16, "ld." space ".u8 %0, [%1];", "%2", BF_H1)      \
+  BF_LOAD(name, qualifier, u16, "ld." space ".u16 %0, [%1];", "%2", BF_H1)            \
+  BF_LOAD(name, qualifier, u32, "ld." space ".u32 %0, [%1];", "%2", BF_R1)            \
+  BF_LOAD(name, qualifier, uint2, "ld." space ".v2.u32 {%0, %1}, [%2];", "%3", BF_R2) \
+  BF_LOAD(name, qualifier, uint4, "ld." space ".v4.u32 {%0, %1, %2, %3}, [%4];", "%5", BF_R4)
+BF_LOADS(bf_read, volatile, "global")
+BF_LOADS(bf_read_constant, , "global.nc")
+
+template <int N, class T, bool CONSTANT, class... Wanted>
+BF_INLINE bf_vector<T, N> bf_load(bf_global<T, CONSTANT> from, Wanted... wanted) {
+  if constexpr (N * sizeof(T) == 1) {
+    u16 bits = 0;
+    CONSTANT ? bf_read_constant_byte(bits, from.address, wanted...) : bf_read_byte(bits, from.address, wanted...);
+    return {{(T)bits}};
+  } else {
+    typename bf_word<N * sizeof(T)>::type bits = {};
+    CONSTANT ? bf_read_constant(bits, from.address, wanted...) : bf_read(bits, from.address, wanted...);
+    return bf_bitcast<bf_vector<T, N>>(bits);
+  }
+}
+
+#define BF_STORE(word, instruction, ...) \
+  BF_INLINE void bf_write(u64 address, word bits) { asm volatile(instruction ::"l"(address), __VA_ARGS__); }
+BF_STORE(u8, "st.global.u8 [%0], %1;", "h"((u16)bits))
+BF_STORE(u16, "st.global.u16 [%0], %1;", BF_H1())
+BF_STORE(u32, "st.global.u32 [%0], %1;", BF_R1())
+BF_STORE(uint2, "st.global.v2.u32 [%0], {%1, %2};", BF_R2())
+BF_STORE(uint4, "st.global.v4.u32 [%0], {%1, %2, %3, %4};", BF_R4())
+
+template <class T, class... Values>
+BF_INLINE void bf_store(bf_global<T> to, Values... values) {
+  constexpr int N = sizeof...(values);
+  bf_write(to.address, bf_bitcast<typename bf_word<N * sizeof(T)>::type>(bf_vector<T, N>{{(T)values...}}));
+}
+
+// Starts a copy of 16 bytes to shared memory, or of zeros if not `wanted`.
+template <class T, bool CONSTANT, class Offset>
+BF_INLINE void bf_copy(u32 to, bf_global<T, CONSTANT> base, Offset offset, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(bf_shared_address(to)),
-               "l"(__cvta_generic_to_global(base + (wanted ? offset : 0))), "r"(wanted ? 16 : 0)
+               "l"((base + (wanted ? offset : 0)).address), "r"(wanted ? 16 : 0)
                : "memory");
 }
 BF_INLINE void bf_commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -12,9 +12,6 @@ struct bf_header {
 struct bf_wait {
   u32 counter, signals;
 };
-struct bf_error {
-  u32 code, task, counter;
-};
 
 constexpr u32 BF_HEADER_WORDS = sizeof(bf_header) / 8;
 constexpr u32 BF_FETCHED_WORDS = 64;  // of a record; any past these are read from the table
@@ -26,19 +23,11 @@ constexpr u64 BF_WAIT_LIMIT_NS = 20000000000;  // long, since the GPU may be sha
 constexpr u32 BF_BODY_SHARED = 2 * BF_FETCHED_WORDS * 8;
 
 struct bf_buffers {
-  u8 *slot[BF_SLOTS];
-  BF_INLINE u8 *control() const { return slot[0]; }
-  BF_INLINE const u64 *table() const { return (const u64 *)slot[3]; }
-  BF_INLINE u64 resolve(u64 word) const { return (u64)slot[word >> 48] + (word << 16 >> 16); }
-};
-
-// Converts to a pointer of any type, which the compiler then knows to be global.
-struct bf_pointer {
-  u64 address;
-  template <class T>
-  BF_INLINE operator T *() const {
-    return (T *)__cvta_global_to_generic(address);
-  }
+  u64 slot[BF_SLOTS];
+  BF_INLINE u64 control() const { return slot[0]; }
+  BF_INLINE u64 word(u32 number) const { return bf_load<1>(bf_weights<u64>{slot[3]} + number).at[0]; }
+  BF_INLINE u32 half_word(u64 number) const { return bf_load<1>(bf_weights<u32>{slot[3]} + number).at[0]; }
+  BF_INLINE u64 resolve(u64 word) const { return slot[word >> 48] + (word << 16 >> 16); }
 };
 
 template <bool WAITS>
@@ -50,17 +39,21 @@ struct bf_task {
 
   BF_INLINE const bf_header &header() const { return *(const bf_header *)words; }
 
-  BF_INLINE bf_pointer pointer(int number) const {
+  BF_INLINE u64 pointer(int number) const {
     u32 word = BF_HEADER_WORDS + number;
-    u64 address = word < BF_FETCHED_WORDS ? words[word] : buffers.resolve(__ldg(buffers.table() + record + word));
-    return {address};
+    return word < BF_FETCHED_WORDS ? words[word] : buffers.resolve(buffers.word(record + word));
   }
 
-  BF_INLINE void fail(u32 code, u32 counter) const {
-    bf_error *error = (bf_error *)buffers.control();
-    if (atomicCAS(&error->code, 0, code) != 0) return;
-    atomicExch(&error->task, id);
-    atomicExch(&error->counter, counter);
+  // If `failed` and no task has failed before, sets the bf_device_error at the start of the control block.
+  BF_INLINE void fail_if(bool failed, u32 code, u32 counter) const {
+    asm volatile(
+        "{ .reg .pred p; .reg .u32 old;\n"
+        "setp.ne.u32 p, %4, 0; mov.u32 old, 1;\n"
+        "@p atom.relaxed.gpu.global.cas.b32 old, [%0], 0, %1;\n"
+        "setp.eq.u32 p, old, 0;\n"
+        "@p st.relaxed.gpu.global.u32 [%0+4], %2;\n"
+        "@p st.relaxed.gpu.global.u32 [%0+8], %3; }" ::"l"(buffers.control()),
+        "r"(code), "r"(id), "r"(counter), "r"((u32)failed));
   }
 
   // `value` clamped to [low, high]. If `checked`, a value outside also fails the run.
@@ -68,7 +61,7 @@ struct bf_task {
   BF_INLINE i64 index(T value, i64 low, i64 high, bool checked) const {
     i64 wide = sizeof(T) == 8 && (T)-1 > 0 && (i64)value < 0 ? 0x7fffffffffffffff : (i64)value;
     i64 clamped = bf_max(low, bf_min(high, wide));
-    if (checked && clamped != wide) fail(BF_INDEX_OUT_OF_RANGE, 0);
+    if (checked && clamped != wide) fail_if(true, BF_INDEX_OUT_OF_RANGE, 0);
     return clamped;
   }
 
@@ -79,12 +72,12 @@ struct bf_task {
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(code) : "l"(buffers.control()) : "memory");
     if (deadline == 0) deadline = now + BF_WAIT_LIMIT_NS;
-    if (now > deadline) fail(BF_WAIT_TIMED_OUT, counter);
+    fail_if(now > deadline, BF_WAIT_TIMED_OUT, counter);
     return now > deadline || code == BF_WAIT_TIMED_OUT;
   }
 
   BF_INLINE void spin(bf_wait wait) const {
-    const u8 *counter = buffers.control() + wait.counter;
+    u64 counter = buffers.control() + wait.counter;
     u64 deadline = 0;
 #pragma unroll 1
     for (u32 polls = 1;; polls++) {
@@ -102,7 +95,7 @@ struct bf_task {
     u32 first = BF_HEADER_WORDS + header().pointer_count;
 #pragma unroll 1
     for (u32 word = first + bf_thread(); word < first + header().wait_count; word += BF_THREADS) {
-      spin(bf_bitcast<bf_wait>(word < BF_FETCHED_WORDS ? words[word] : __ldg(buffers.table() + record + word)));
+      spin(bf_bitcast<bf_wait>(word < BF_FETCHED_WORDS ? words[word] : buffers.word(record + word)));
     }
     __syncthreads();
   }
@@ -121,8 +114,8 @@ struct bf_fetch {
   BF_INLINE bf_fetch(const bf_buffers &buffers, u32 record) : word(0), counts(0) {
     int n = number();
     if (n < 0 || record == BF_NO_RECORD) return;
-    word = __ldg(buffers.table() + record + n);
-    counts = __ldg(buffers.table() + record + 1);
+    word = buffers.word(record + n);
+    counts = buffers.word(record + 1);
   }
 
   BF_INLINE void land(const bf_buffers &buffers, u64 *words) const {
@@ -151,18 +144,18 @@ BF_INLINE void bf_run_operator(const bf_buffers &buffers, u32 record, Body body)
 // an order in which the tasks can run, so it takes the lowest each time, and no wait can cycle.
 template <bool WAITS, class Dispatch>
 BF_INLINE void bf_run_lists(const bf_buffers &buffers, u32 launch, Dispatch dispatch) {
-  const u32 *entry = (const u32 *)(buffers.table() + launch);
-  u32 veus = __ldg(entry);
+  u64 entry = 2 * (u64)launch;
+  u32 veus = buffers.half_word(entry);
   if (veus > 32 * gridDim.x) __trap();
   u32 veu = blockIdx.x + threadIdx.x % 32 * gridDim.x;
-  u32 cursor = veu < veus ? __ldg(entry + 2 + veu) : BF_NO_RECORD;
-  u32 *runs = (u32 *)(buffers.control() + __ldg(entry + 1)) + blockIdx.x;
-  u32 epoch = WAITS ? *runs + 1 : 0;
+  u32 cursor = veu < veus ? buffers.half_word(entry + 2 + veu) : BF_NO_RECORD;
+  bf_global<u32> runs = bf_global<u32>{buffers.control() + buffers.half_word(entry + 1)} + blockIdx.x;
+  u32 epoch = WAITS ? bf_load<1>(runs).at[0] + 1 : 0;
   u32 record = __reduce_min_sync(~0u, cursor);
   u32 half = 0;
   bf_fetch(buffers, record).land(buffers, bf_shared_at<u64>(half));
   __syncthreads();
-  if (WAITS && threadIdx.x == 0) *runs = epoch;
+  if (WAITS && threadIdx.x == 0) bf_store(runs, epoch);
 
 #pragma unroll 1
   while (record != BF_NO_RECORD) {
