@@ -34,6 +34,13 @@ int64_t bf_attribute_int(bf_op *op, const char *name, int64_t fallback) {
   return attribute ? attribute->integer : fallback;
 }
 
+bool bf_attribute_flag(bf_op *op, const char *name, bool fallback) {
+  const int64_t value = bf_attribute_int(op, name, fallback);
+  if (value != 0 && value != 1 && !op->attribute_error)
+    op->attribute_error = bf_bad_input("the attribute \"%s\" must be 0 or 1. Export the model again.", name);
+  return value;
+}
+
 double bf_attribute_float(bf_op *op, const char *name, double fallback) {
   const bf_onnx_attribute *attribute = find(op, name, BF_ATTRIBUTE_FLOAT);
   return attribute ? attribute->real : fallback;

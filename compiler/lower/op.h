@@ -87,6 +87,8 @@ typedef struct bf_strings {
 bool bf_has_attribute(const bf_op *op, const char *name);
 BF_MUST_USE bf_status bf_require_attribute(const bf_op *op, const char *name);
 int64_t bf_attribute_int(bf_op *op, const char *name, int64_t fallback);
+// An integer that must be 0 or 1. Runtimes differ on what another value means.
+bool bf_attribute_flag(bf_op *op, const char *name, bool fallback);
 double bf_attribute_float(bf_op *op, const char *name, double fallback);
 const char *bf_attribute_string(bf_op *op, const char *name, const char *fallback);
 bf_ints bf_attribute_ints(bf_op *op, const char *name);

@@ -147,6 +147,8 @@ static bf_status call_function(bf_op *op, const bf_onnx_function *function) {
   const bf_onnx_graph *body = &function->body;
   BF_REQUIRE((size_t)op->input_count <= body->inputs.count && (size_t)op->output_count <= body->outputs.count,
              "it has more inputs or outputs than its function. Export the model again.");
+  for (const bf_scope *at = op->scope; at; at = at->caller)
+    BF_REQUIRE(at->function != function, "its function calls itself, and ONNX allows no recursion. Use a Loop.");
   bf_scope inner = {.importer = op->scope->importer,
                     .live = op->live,
                     .depth = op->scope->depth + 1,
@@ -178,7 +180,7 @@ static bf_status lower_node(bf_scope *scope, const bf_onnx_node *node, bf_arena 
 }
 
 static bf_status run_graph(bf_scope *scope, const bf_onnx_graph *graph, const bf_value *inputs, bf_value *outputs) {
-  BF_REQUIRE(scope->depth <= BF_MAX_NESTING, "functions and subgraphs are nested over %d deep. Remove any recursion.",
+  BF_REQUIRE(scope->depth <= BF_MAX_NESTING, "functions and subgraphs are nested over %d deep. Flatten the model.",
              BF_MAX_NESTING);
   for (size_t i = 0; i < graph->initializers.count; i++)
     bind(scope, graph->initializers.items[i].name, (binding){.initializer = &graph->initializers.items[i]});

@@ -1,4 +1,6 @@
 // Activation functions. Each stays finite for large inputs and passes NaN on.
+#include <float.h>
+
 #include "compiler/lower/build.h"
 
 typedef enum activation {
@@ -38,11 +40,14 @@ static bf_expr swish(bf_op *op, bf_expr x) {
   return bf_mul(op, x, bf_sigmoid(op, bf_times(op, x, bf_attribute_float(op, "alpha", 1))));
 }
 
-// The bound is an attribute before opset 11, and an input from then on.
+// The bound is an attribute before opset 11, and an input from then on. By default it is the type's last finite value.
 static bf_expr bounded(bf_op *op, bf_expr x, bf_expr_op kind, const char *attribute, int input) {
   if (op->inputs[input]) return bf_binary(op->pool, kind, x, bf_load_only(op, op->inputs[input]));
-  if (!bf_has_attribute(op, attribute)) return x;
-  return bf_binary(op->pool, kind, x, bf_like(op, x, bf_attribute_float(op, attribute, 0)));
+  const bf_dtype dtype = op->inputs[0]->dtype;
+  if (!bf_dtype_is_float(dtype) && !bf_has_attribute(op, attribute)) return x;
+  const double largest = dtype == BF_F16 ? 0x1.ffcp15 : dtype == BF_BF16 ? 0x1.fep127 : dtype == BF_F32 ? FLT_MAX : DBL_MAX;
+  const double bound = bf_attribute_float(op, attribute, kind == BF_MIN ? largest : -largest);
+  return bf_binary(op->pool, kind, x, bf_like(op, x, bound));
 }
 
 static bf_expr shrink(bf_op *op, bf_expr input) {

@@ -55,7 +55,7 @@ static bf_expr apply(bf_op *op, bf_expr a, bf_expr b) {
     case MEAN: return bf_add(op, a, b);
     case BF_POW: return power(op, a, b);
     case BF_REM:
-      return bf_attribute_int(op, "fmod", 0) ? bf_binary(op->pool, BF_REM, a, b) : floored_remainder(op, a, b);
+      return bf_attribute_flag(op, "fmod", 0) ? bf_binary(op->pool, BF_REM, a, b) : floored_remainder(op, a, b);
     default: return bf_binary(op->pool, (bf_expr_op)op->variant, a, b);
   }
 }

@@ -8,7 +8,7 @@ static bf_status lower_matmul(bf_op *op) {
 }
 
 static bf_node *oriented(bf_op *op, int input, const char *attribute) {
-  return bf_attribute_int(op, attribute, 0) ? bf_transpose(op, op->inputs[input], (int[]){1, 0}) : op->inputs[input];
+  return bf_attribute_flag(op, attribute, 0) ? bf_transpose(op, op->inputs[input], (int[]){1, 0}) : op->inputs[input];
 }
 
 static bf_status lower_gemm(bf_op *op) {

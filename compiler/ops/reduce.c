@@ -44,9 +44,13 @@ static bf_status lower_reduce(bf_op *op) {
   bf_ints list = {0};
   unsigned axes = 0;
   BF_TRY(bf_attribute_or_input_ints(op, "axes", 1, &list));
-  BF_TRY(bf_axis_set(list, x->shape.rank, &axes));
-  if (!axes && !bf_attribute_int(op, "noop_with_empty_axes", 0)) axes = bf_axes_from(0, x->shape.rank);
-  const bf_reduction r = bf_reduction_over(op, &x->shape, axes, bf_attribute_int(op, "keepdims", 1));
+  for (size_t i = 0; i < list.count; i++) {  // unlike elsewhere, an axis may be listed twice
+    int axis = 0;
+    BF_TRY(bf_axis(list.items[i], x->shape.rank, &axis));
+    axes |= 1U << axis;
+  }
+  if (!axes && !bf_attribute_flag(op, "noop_with_empty_axes", 0)) axes = bf_axes_from(0, x->shape.rank);
+  const bf_reduction r = bf_reduction_over(op, &x->shape, axes, bf_attribute_flag(op, "keepdims", 1));
   op->outputs[0] = reduce(op, (reducer)op->variant, x, &r);
   return BF_OK;
 }

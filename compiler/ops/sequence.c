@@ -93,7 +93,7 @@ static bf_status lower_split(bf_op *op) {
   const int64_t extent = x->shape.dims[axis], each = sizes.given && !is_list ? sizes.items[0] : 1;
   BF_REQUIRE(each > 0, "the size of a part must be positive.");
   BF_TRY(make_sequence(op, is_list ? (int64_t)sizes.count : bf_ceil_div(extent, each), 0, out));
-  const bool keeps_axis = sizes.given || bf_attribute_int(op, "keepdims", 1);
+  const bool keeps_axis = sizes.given || bf_attribute_flag(op, "keepdims", 1);
   int64_t start = 0;
   size_t made = 0;
   for (; made < out->count; made++) {
@@ -109,7 +109,7 @@ static bf_status lower_split(bf_op *op) {
 
 static bf_status lower_concat(bf_op *op) {
   const bf_value *list = &op->input_values[0];
-  const bool stacks = bf_attribute_int(op, "new_axis", 0);
+  const bool stacks = bf_attribute_flag(op, "new_axis", 0);
   int axis = 0;
   BF_TRY(expect(op, 0, BF_VALUE_SEQUENCE));
   BF_REQUIRE(list->count, "its sequence is empty, so the result has no shape.");

@@ -47,7 +47,7 @@ static bf_status lower_reshape(bf_op *op) {
     if (asked.dims[axis] == -1 && inferred < 0) {
       inferred = axis;
       shape.dims[axis] = 1;
-    } else if (asked.dims[axis] == 0 && !bf_attribute_int(op, "allowzero", 0)) {
+    } else if (asked.dims[axis] == 0 && !bf_attribute_flag(op, "allowzero", 0)) {
       shape.dims[axis] = axis < x->shape.rank ? x->shape.dims[axis] : -1;
     }
   }

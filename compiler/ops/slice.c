@@ -160,7 +160,7 @@ static bf_status lower_trilu(bf_op *op) {
     k = bf_to_index(op->pool, bf_load_only(op, op->inputs[1]), -x->shape.dims[rows], x->shape.dims[columns], false);
   const bf_index at = bf_output_axes(op->pool, &x->shape);
   bf_expr diagonal = bf_sub(op, at.at[columns], at.at[rows]);
-  const bool is_upper = bf_attribute_int(op, "upper", 1);
+  const bool is_upper = bf_attribute_flag(op, "upper", 1);
   bf_expr is_kept = bf_binary(op->pool, BF_LE, is_upper ? k : diagonal, is_upper ? diagonal : k);
   op->outputs[0] = bf_map(op->graph, x->dtype, &x->shape, bf_load_if(op->graph, is_kept, x, &at));
   return BF_OK;

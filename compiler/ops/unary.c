@@ -6,7 +6,7 @@
 enum { RECIPROCAL = BF_LE + 1, SIGN, IS_NAN, IS_INF, LOGICAL_NOT };
 
 static bf_expr is_infinite(bf_op *op, bf_expr x, const char *attribute, double infinity) {
-  if (!bf_attribute_int(op, attribute, 1)) return bf_bool(op->pool, false);
+  if (!bf_attribute_flag(op, attribute, 1)) return bf_bool(op->pool, false);
   return bf_binary(op->pool, BF_EQ, x, bf_like(op, x, infinity));
 }
 

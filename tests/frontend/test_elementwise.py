@@ -23,6 +23,8 @@ def test_rounding_and_tests_on_special_values(agrees):
     outputs += [g.op("IsInf", x, detect_negative=0), g.op("IsInf", x, detect_positive=0), g.op("Clip", x, -1.0, 2.0)]
     functions = [np.abs, np.ceil, np.floor, np.rint, np.sign, np.isnan, np.isinf, lambda v: np.maximum(v, 0)]
     functions += [np.isposinf, np.isneginf, lambda v: np.clip(v, -1, 2)]
+    outputs.append(g.op("Clip", x, 0.0))
+    functions.append(lambda v: np.clip(v, 0, np.finfo(np.float32).max))
     agrees(g.model(*outputs), g.inputs, [function(SPECIAL) for function in functions])
 
 

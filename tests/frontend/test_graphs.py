@@ -117,6 +117,7 @@ INVALID = {
     "extra input": ([node("Neg", "x x")], "at most 1"),
     "unknown attribute": ([node("Softmax", "x", axes=[1])], '"axes" is not supported'),
     "attribute of the wrong type": ([node("Softmax", "x", axis=1.0)], '"axis" must be an integer'),
+    "flag that is not 0 or 1": ([node("ReduceSum", "x", keepdims=2)], "0 or 1"),
     "missing attribute": ([node("Concat", "x x")], '"axis" is missing'),
     "unknown choice": ([node("Gelu", "x", approximate="fast")], "none tanh"),
     "axis out of range": ([node("Softmax", "x", axis=2)], "axis 2 is out of range"),

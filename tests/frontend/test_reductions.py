@@ -8,7 +8,7 @@ from support import Builder
 REDUCERS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 
 
-@pytest.mark.parametrize(("axes", "keepdims"), [([-1], 1), ([2, 0], 0), (None, 0)])
+@pytest.mark.parametrize(("axes", "keepdims"), [([-1], 1), ([2, 0, -1], 0), (None, 0)])
 def test_every_reduction(agrees, axes, keepdims):
     g = Builder()
     x = g.feed(g.rng.uniform(0.5, 1.5, [3, 4, 5]).astype(np.float32))
