@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "compiler/evaluate/step.h"
+
 enum { ROWS = 4, COLUMNS = 8, BLOCK_ROWS = 32 };
 // Past this, the factor that is held whole is left to the general path, which needs no memory.
 #define MAX_HELD ((int64_t)1 << 27)
@@ -70,11 +72,7 @@ static bf_sweep *open_factor(const contraction *c, role which, const bf_data_fin
 
 typedef double quad __attribute__((vector_size(4 * sizeof(double))));
 
-#ifdef __x86_64__
-__attribute__((target_clones("avx2", "default")))
-#endif
-static void
-multiply_floats(const bf_scalar *rows, const bf_scalar *panel, int64_t depth, bf_scalar *out) {
+BF_ALSO_AVX2 static void multiply_floats(const bf_scalar *rows, const bf_scalar *panel, int64_t depth, bf_scalar *out) {
   quad sums[ROWS][COLUMNS / 4] = {0};
   for (int64_t k = 0; k < depth; k++) {
     quad low, high;

@@ -58,14 +58,14 @@ static void to_index(const bf_step *step, int64_t count, bf_index_fault *fault) 
   }
 }
 
-static void divide(const bf_step *step, int64_t count) {
+BF_ALSO_AVX2 static void divide(const bf_step *step, int64_t count) {
   bf_scalar *restrict out = step->out;
   const bf_scalar *a = step->in[0];
   const int64_t divisor = step->expr->value.i;
   const int shift = __builtin_ctzll((uint64_t)divisor);
-  if (divisor >> shift == 1)
-    EACH(i, step->op == BF_IDIV ? (int64_t)((uint64_t)a[i].i >> shift) : a[i].i & (divisor - 1))
-  EACH(i, step->op == BF_IDIV ? a[i].i / divisor : a[i].i % divisor)
+  const bool is_quotient = step->op == BF_IDIV;
+  if (divisor >> shift == 1) EACH(i, is_quotient ? (int64_t)((uint64_t)a[i].i >> shift) : a[i].i & (divisor - 1))
+  EACH(i, is_quotient ? a[i].i / divisor : a[i].i % divisor)
 }
 
 static void cast(const bf_step *step, int64_t count) {
@@ -79,7 +79,7 @@ static void cast(const bf_step *step, int64_t count) {
   EACH(i, bf_scalar_cast(to, from, a[i]).i)
 }
 
-static void apply(const bf_step *step, int64_t count) {
+BF_ALSO_AVX2 static void apply(const bf_step *step, int64_t count) {
   bf_scalar *restrict out = step->out;
   const bf_scalar *a = step->in[0], *b = step->in[1] ? step->in[1] : a;
   const bf_dtype type = step->expr->args[0]->type;
@@ -106,13 +106,20 @@ static void apply(const bf_step *step, int64_t count) {
   EACH(i, bf_scalar_apply((bf_expr_op)step->op, type, a[i], b[i]).i)
 }
 
+BF_ALSO_AVX2 static void add_scaled(const bf_step *step, int64_t count) {
+  bf_scalar *restrict out = step->out;
+  const bf_scalar *a = step->in[0], *b = step->in[1];
+  const int64_t scale = step->scale;
+  if (scale == 1) EACH(i, wrapping(a[i].i, b[i].i, 1))
+  EACH(i, wrapping(a[i].i, b[i].i, scale))
+}
+
 void bf_step_run(const bf_step *step, int64_t count, bf_index_fault *fault) {
   bf_scalar *restrict out = step->out;
   const bf_scalar *a = step->in[0], *b = step->in[1], *c = step->in[2];
-  const int64_t scale = step->scale;
   switch (step->op) {
     case BF_STEP_SPREAD: EACH(i, a->i)
-    case BF_STEP_ADD_SCALED: EACH(i, wrapping(a[i].i, b[i].i, scale))
+    case BF_STEP_ADD_SCALED: add_scaled(step, count); break;
     case BF_SELECT: EACH(i, a[i].i ? b[i].i : c[i].i)
     case BF_BITCAST: EACH(i, bf_scalar_bitcast((bf_dtype)step->expr->value.i, (bf_dtype)step->expr->scales[0], a[i]).i)
     case BF_LOAD: load(step, count); break;

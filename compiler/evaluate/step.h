@@ -4,6 +4,13 @@
 
 #include "compiler/evaluate/sweep.h"
 
+// Compiles a function for AVX2 as well, to be picked when the program loads. No result depends on which one runs.
+#ifdef __x86_64__
+#define BF_ALSO_AVX2 __attribute__((target_clones("avx2", "default")))
+#else
+#define BF_ALSO_AVX2
+#endif
+
 // Beyond those of bf_expr_op.
 enum { BF_STEP_SPREAD = BF_LE + 1, BF_STEP_ADD_SCALED };
 

@@ -45,7 +45,10 @@ static bf_expr bounded(bf_op *op, bf_expr x, bf_expr_op kind, const char *attrib
   if (op->inputs[input]) return bf_binary(op->pool, kind, x, bf_load_only(op, op->inputs[input]));
   const bf_dtype dtype = op->inputs[0]->dtype;
   if (!bf_dtype_is_float(dtype) && !bf_has_attribute(op, attribute)) return x;
-  const double largest = dtype == BF_F16 ? 0x1.ffcp15 : dtype == BF_BF16 ? 0x1.fep127 : dtype == BF_F32 ? FLT_MAX : DBL_MAX;
+  const double largest = dtype == BF_F16    ? 0x1.ffcp15
+                         : dtype == BF_BF16 ? 0x1.fep127
+                         : dtype == BF_F32  ? FLT_MAX
+                                            : DBL_MAX;
   const double bound = bf_attribute_float(op, attribute, kind == BF_MIN ? largest : -largest);
   return bf_binary(op->pool, kind, x, bf_like(op, x, bound));
 }

@@ -34,7 +34,8 @@ static bf_node *counting(bf_graph *graph, const bf_shape *shape, int first) {
 // A weight [depth, columns], times a scale for each column, as zero-padded tiles of 16 x 8 in one flat tensor.
 static void check_packing(bf_graph *graph, int64_t depth, int64_t columns) {
   bf_pool *pool = &graph->pool;
-  const bf_shape tiles = {4, {bf_ceil_div(columns, 8), bf_ceil_div(depth, 16), 8, 16}}, flat = {1, {bf_shape_count(&tiles)}};
+  const bf_shape tiles = {4, {bf_ceil_div(columns, 8), bf_ceil_div(depth, 16), 8, 16}},
+                 flat = {1, {bf_shape_count(&tiles)}};
   const bf_index at = bf_unflatten(pool, bf_output_axes(pool, &flat).at[0], &tiles);
   bf_expr k = bf_binary(pool, BF_ADD, bf_affine(pool, at.at[1], 16, 0), at.at[3]);
   bf_expr n = bf_binary(pool, BF_ADD, bf_affine(pool, at.at[0], 8, 0), at.at[2]);
@@ -63,7 +64,8 @@ static void rounds_to_the_nearest_even_float16(void **state) {
   const bf_shape shape = {1, {FINITE * POINTS}};
   double *values = bf_arena_alloc(&graph->arena, FINITE * POINTS, sizeof *values);
   for (int code = 0; code < FINITE; code++) {
-    const double unit = ldexp(1, (int)bf_max(code >> 10, 1) - 25), value = unit * (code < 1024 ? code : 1024 + code % 1024);
+    const double unit = ldexp(1, (int)bf_max(code >> 10, 1) - 25),
+                 value = unit * (code < 1024 ? code : 1024 + code % 1024);
     const double middle = value + unit / 2;
     memcpy(values + code * POINTS, (double[]){value, nextafter(middle, 0), middle, -nextafter(middle, INFINITY)},
            POINTS * sizeof(double));
@@ -114,7 +116,8 @@ static void contracts_over_any_arrangement_of_axes(void **state) {
   for (int i = 0; i < M * B * N; i++) {
     const int m = i / (B * N), b = i / N % B, n = i % N;
     int want = 0;
-    for (int tap = m ? 0 : 1; tap < K && m + tap - 1 < M; tap++) want += (b * M + m + tap) * ((tap * N + n) * B + b - 50);
+    for (int tap = m ? 0 : 1; tap < K && m + tap - 1 < M; tap++)
+      want += (b * M + m + tap) * ((tap * N + n) * B + b - 50);
     assert_int_equal((int)got[m][b][n], want);
   }
 }

@@ -12,7 +12,25 @@ INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int6
 def test_functions_of_one_float(agrees):
     g = Builder(opset=22)
     x = g.feed(g.rng.uniform(0.05, 0.95, [3, 7]).astype(np.float32))
-    names = "Acos Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Neg Reciprocal Sin Sinh Sqrt Tan Tanh".split()
+    names = [
+        "Acos",
+        "Asin",
+        "Asinh",
+        "Atan",
+        "Atanh",
+        "Cos",
+        "Cosh",
+        "Erf",
+        "Exp",
+        "Log",
+        "Neg",
+        "Reciprocal",
+        "Sin",
+        "Sinh",
+        "Sqrt",
+        "Tan",
+        "Tanh",
+    ]
     agrees(g.model(*(g.op(name, x) for name in names), g.op("Acosh", g.op("Add", x, 1.0))), g.inputs)
 
 
@@ -59,7 +77,10 @@ def test_activations_stay_finite_where_exp_overflows(agrees, dtype):
 def test_broadcasting_in_both_directions(agrees):
     g = Builder()
     a, b, c = g.input([2, 1, 5]), g.input([3, 1]), g.input([])
-    outputs = [g.op(name, a, b) for name in "Add Sub Mul Div Less LessOrEqual Greater GreaterOrEqual Equal".split()]
+    outputs = [
+        g.op(name, a, b)
+        for name in ["Add", "Sub", "Mul", "Div", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"]
+    ]
     outputs += [g.op(name, a, b, c) for name in ["Sum", "Mean", "Min", "Max"]]
     outputs += [g.op(name, outputs[4], g.input([5], bool)) for name in ["And", "Or", "Xor"]]
     outputs += [g.op("Where", g.op("Not", g.input([3, 5], bool)), a, c), g.op("Max", a), g.op("Sum", *[a, b] * 40)]

@@ -122,7 +122,10 @@ def test_triangles_ranges_and_diagonals(agrees):
     offsets = [None, 1, -2, 99, -99, g.feed(np.array(-1))]
     outputs = [g.op("Trilu", x, k, upper=upper) for k in offsets for upper in [0, 1]]
     outputs += [g.op("Range", *bounds) for bounds in [(10, 3, -3), (3, 10, -1), (0, 9, 3), (0.5, 2.0, 0.4)]]
-    outputs += [g.op("EyeLike", g.input([3, 4]), k=1, dtype=TensorProto.INT32), g.op("Compress", x, [False, True], axis=1)]
+    outputs += [
+        g.op("EyeLike", g.input([3, 4]), k=1, dtype=TensorProto.INT32),
+        g.op("Compress", x, [False, True], axis=1),
+    ]
     agrees(g.model(*outputs), g.inputs)
 
 

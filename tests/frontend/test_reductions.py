@@ -26,7 +26,10 @@ def test_reductions_over_no_axis_still_apply_their_function(agrees):
 
 def test_reductions_of_integers_and_booleans(agrees):
     g = Builder()
-    whole, flags = np.int32([[2**30, 2**30, 2**30], [-7, 2, 0]]), np.array([[True, False], [False, False], [True, True]])
+    whole, flags = (
+        np.int32([[2**30, 2**30, 2**30], [-7, 2, 0]]),
+        np.array([[True, False], [False, False], [True, True]]),
+    )
     n, b, big = g.feed(whole), g.feed(flags), g.feed(np.int64([2**53, 1, 2**53 + 1]))
     outputs = [g.op("ReduceMean", n, [1], keepdims=0), g.op("ReduceMin", n, [0], keepdims=0), g.op("ReduceSum", big)]
     outputs += [g.op(name, b, [1], keepdims=0) for name in ["ReduceMax", "ReduceMin"]]
