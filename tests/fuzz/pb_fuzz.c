@@ -1,6 +1,11 @@
 // The reader of tensor files, which tells ONNX's .pb from the rest.
 #include "api/tensors.h"
 #include "tests/fuzz/input.h"
+#include "tests/fuzz/protobuf.h"
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+  return bf_fuzz_mutate_protobuf(data, size, capacity, seed);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   bf_arena arena = {0};
