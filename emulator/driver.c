@@ -3,6 +3,7 @@
 
 #include "emulator/memory.h"
 #include "emulator/ptx/module.h"
+#include "emulator/tensor_map.h"
 
 enum {
   CONTEXT_DEPTH = 16,
@@ -259,6 +260,30 @@ static bf_cu_result fill(bf_cu_address to, unsigned char value, size_t bytes, bf
   return host || !bytes ? BF_CU_SUCCESS : refuse_range(to, bytes);
 }
 
+static bf_cu_result encode_tensor_map(void *out, int type, uint32_t rank, void *address, const uint64_t *dims,
+                                      const uint64_t *strides, const uint32_t *box, const uint32_t *element_strides,
+                                      int interleave, int swizzle, int l2_promotion, int fill_mode) {
+  (void)l2_promotion;
+  enum { DRIVER_F64 = 8, DRIVER_FLUSHED_F32 = 10 };  // PTX numbers the types from here on in another order
+  emu_tensor_map map = {.global_address = (uintptr_t)address,
+                        .rank = rank - 1,
+                        .elemtype = type == DRIVER_FLUSHED_F32 ? DRIVER_F64 : (uint32_t)type + (type >= DRIVER_F64),
+                        .interleave_layout = interleave,
+                        .swizzle_mode = swizzle,
+                        .fill_mode = fill_mode};
+  for (uint32_t i = 0; i < rank && i < EMU_MAP_RANK; i++) {
+    map.global_dim[i] = dims[i] > UINT32_MAX ? 0 : dims[i];
+    map.box_dim[i] = box[i];
+    map.element_stride[i] = element_strides[i];
+    if (i) map.global_stride[i - 1] = strides[i - 1];
+  }
+  const char *problem =
+      (uintptr_t)out % EMU_MAP_ALIGNMENT ? "is not stored on a multiple of 64 bytes" : emu_map_problem(&map);
+  if (problem) return refuse(BF_CU_ERROR_INVALID_VALUE, "a tensor map %s", problem);
+  memcpy(memset(out, 0, EMU_MAP_BYTES), &map, sizeof map);
+  return BF_CU_SUCCESS;
+}
+
 static bf_cu_result synchronize(bf_cu_stream stream) {
   (void)stream;
   return BF_CU_SUCCESS;
@@ -287,6 +312,7 @@ const bf_driver *bf_emulator_driver(void) {
       .cuMemcpyDtoHAsync = copy_out,
       .cuMemsetD8Async = fill,
       .cuStreamSynchronize = synchronize,
+      .cuTensorMapEncodeTiled = encode_tensor_map,
       .cuLaunchKernel = launch_plain,
       .cuLaunchCooperativeKernel = launch_cooperative,
       .emulator = {open_context, close_context, load_module, forget, collect, fault},

@@ -55,6 +55,9 @@ enum {
   X(cuMemcpyDtoHAsync, _v2, (void *to, bf_cu_address from, size_t bytes, bf_cu_stream stream))                         \
   X(cuMemsetD8Async, , (bf_cu_address to, unsigned char value, size_t bytes, bf_cu_stream stream))                     \
   X(cuStreamSynchronize, , (bf_cu_stream stream))                                                                      \
+  X(cuTensorMapEncodeTiled, ,                                                                                          \
+    (void *map, int type, uint32_t rank, void *address, const uint64_t *dims, const uint64_t *strides,                 \
+     const uint32_t *box, const uint32_t *element_strides, int interleave, int swizzle, int l2_promotion, int fill))   \
   X(cuLaunchKernel, ,                                                                                                  \
     (bf_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,   \
      unsigned block_z, unsigned shared, bf_cu_stream stream, void **parameters, void **extra))                         \

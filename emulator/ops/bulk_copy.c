@@ -1,17 +1,9 @@
 // cp.async.bulk, of plain bytes or of a box of a tensor (TMA), and the tensor maps that describe those.
 #include "emulator/check/check.h"
 #include "emulator/ops/ops.h"
+#include "emulator/tensor_map.h"
 
-enum { MAX_RANK = 5, MAX_BOX = 256, CHUNK_BYTES = 16, MAP_BYTES = 128, BOX_ALIGNMENT = 128 };
-
-// A GPU's layout of these 128 bytes is its own, so a map must be made with tensormap.replace.
-typedef struct tensor_map {
-  uint64_t global_address, global_stride[MAX_RANK - 1];
-  uint32_t global_dim[MAX_RANK];
-  uint16_t box_dim[MAX_RANK];
-  uint8_t element_stride[MAX_RANK];
-  uint8_t rank, elemtype, interleave_layout, swizzle_mode, fill_mode;  // `rank` is one less than the rank
-} tensor_map;
+enum { BOX_ALIGNMENT = 128 };
 
 // Where a copy's operands start. GLOBAL may be a tensor map; EXTENT is a size or the box's coordinates.
 enum { SHARED = 0, GLOBAL = 2, MBARRIER = 4, SHARED_OFFSET = 6, MBARRIER_OFFSET, EXTENT };
@@ -43,53 +35,37 @@ static char *touch(const copy *c, uint64_t address, uint32_t bytes, uint32_t ali
 }
 
 static uint32_t copy_bytes(const copy *c, uint64_t global_address, uint32_t bytes) {
-  if (bytes % CHUNK_BYTES) emu_fault(c->warp, c->in, c->lane, "a bulk copy's %u bytes are not a multiple of 16", bytes);
-  char *shared = touch(c, emu_shared_address(c->shared), bytes, CHUNK_BYTES, true);
-  char *global = touch(c, global_address, bytes, CHUNK_BYTES, false);
+  if (bytes % EMU_CHUNK_BYTES)
+    emu_fault(c->warp, c->in, c->lane, "a bulk copy's %u bytes are not a multiple of 16", bytes);
+  char *shared = touch(c, emu_shared_address(c->shared), bytes, EMU_CHUNK_BYTES, true);
+  char *global = touch(c, global_address, bytes, EMU_CHUNK_BYTES, false);
   if (shared && global) memcpy(c->loads ? shared : global, c->loads ? global : shared, bytes);
   return bytes;
 }
 
-static uint32_t element_bytes(const tensor_map *map) {
-  static const uint8_t sizes[] = {1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2};  // tf32, which rounds, comes next
-  return map->elemtype < sizeof sizes ? sizes[map->elemtype] : 0;
-}
-
-static const char *problem_of(const tensor_map *map, uint32_t rank) {
-  if (map->rank + 1U != rank) return "has another rank than the instruction";
-  if (!element_bytes(map) || map->interleave_layout || map->fill_mode || map->swizzle_mode > 3)
-    return "has a type, interleaving, fill or swizzle that the emulator does not model";
-  for (uint32_t i = 0; i < rank; i++) {
-    if (map->element_stride[i] != 1) return "has an element stride, which the emulator does not model";
-    if (!map->box_dim[i] || map->box_dim[i] > MAX_BOX) return "has a box that is not 1 to 256 elements each way";
-    if ((i ? map->global_stride[i - 1] : map->global_address) % CHUNK_BYTES) return "is not aligned to 16 bytes";
-  }
-  const uint32_t row_bytes = map->box_dim[0] * element_bytes(map);
-  if (row_bytes % CHUNK_BYTES) return "has a box whose rows are not a multiple of 16 bytes";
-  if (map->swizzle_mode && row_bytes != (uint32_t)CHUNK_BYTES << map->swizzle_mode)
-    return "has a box whose rows are not as wide as its swizzle";
-  return NULL;
+static uint32_t box_steps(const emu_tensor_map *map, uint32_t axis) {
+  return bf_ceil_div(map->box_dim[axis], map->element_stride[axis]);
 }
 
 // Elements outside the tensor are read as zeros, and not written.
-static void copy_box_row(const copy *c, const tensor_map *map, const int32_t *corner, uint32_t row) {
-  const uint32_t size = element_bytes(map), row_bytes = map->box_dim[0] * size;
+static void copy_box_row(const copy *c, const emu_tensor_map *map, const int32_t *corner, uint32_t row) {
+  const uint32_t size = emu_map_element_bytes(map), row_bytes = map->box_dim[0] * size;
   const int64_t first = bf_max(corner[0], 0), end = bf_min((int64_t)corner[0] + map->box_dim[0], map->global_dim[0]);
   uint64_t address = map->global_address + first * size;
   bool inside = first < end;
-  for (uint32_t i = 1, rest = row; i <= map->rank; rest /= map->box_dim[i++]) {
-    const int64_t coordinate = (int64_t)corner[i] + rest % map->box_dim[i];
+  for (uint32_t i = 1, rest = row; i <= map->rank; rest /= box_steps(map, i++)) {
+    const int64_t coordinate = (int64_t)corner[i] + rest % box_steps(map, i) * map->element_stride[i];
     inside &= coordinate >= 0 && coordinate < map->global_dim[i];
     address += coordinate * map->global_stride[i - 1];
   }
-  char staged[MAX_BOX * 8], *global = inside ? touch(c, address, (end - first) * size, size, false) : NULL;
+  char staged[EMU_MAX_BOX * 8], *global = inside ? touch(c, address, (end - first) * size, size, false) : NULL;
   memset(staged, 0, row_bytes);
   if (global && c->loads) memcpy(staged + (first - corner[0]) * size, global, (end - first) * size);
-  for (uint32_t at = 0; at < row_bytes; at += CHUNK_BYTES) {
+  for (uint32_t at = 0; at < row_bytes; at += EMU_CHUNK_BYTES) {
     const uint32_t plain = c->shared + row * row_bytes + at;
     const uint32_t swizzled = plain ^ (plain >> 7 & ((1U << map->swizzle_mode) - 1)) << 4;
     char *shared = c->warp->block->shared + swizzled;  // the block's memory ends on a whole line of 128 bytes
-    memcpy(c->loads ? shared : staged + at, c->loads ? staged + at : shared, CHUNK_BYTES);
+    memcpy(c->loads ? shared : staged + at, c->loads ? staged + at : shared, EMU_CHUNK_BYTES);
   }
   if (global && !c->loads) memcpy(global, staged + (first - corner[0]) * size, (end - first) * size);
 }
@@ -98,23 +74,24 @@ static uint32_t copy_box(const copy *c, uint64_t map_address) {
   emu_warp *warp = c->warp;
   const emu_instruction *in = c->in;
   emu_access access;
-  if (!emu_locate_one(warp, in, c->lane, map_address, MAP_BYTES, 64, &access)) return 0;
-  tensor_map map;
+  if (!emu_locate_one(warp, in, c->lane, map_address, EMU_MAP_BYTES, EMU_MAP_ALIGNMENT, &access)) return 0;
+  emu_tensor_map map;
   memcpy(&map, access.host + access.offsets[c->lane], sizeof map);
-  int32_t corner[MAX_RANK] = {0};
-  uint64_t rows = 1;
-  for (uint32_t i = 0; i < in->memory.count; i++) {
-    corner[i] = (int32_t)EMU_ROW(EXTENT + i)[c->lane];
-    if (i) rows *= map.box_dim[i];
-  }
-  const char *problem = problem_of(&map, in->memory.count);
+  const char *problem =
+      map.rank + 1 == in->memory.count ? emu_map_problem(&map) : "has another rank than the instruction";
   if (problem) {
     emu_fault(warp, in, c->lane, "a tensor map %s", problem);
     return 0;
   }
-  if ((uint32_t)corner[0] * element_bytes(&map) % CHUNK_BYTES)
+  int32_t corner[EMU_MAP_RANK] = {0};
+  uint64_t rows = 1;
+  for (uint32_t i = 0; i <= map.rank; i++) {
+    corner[i] = (int32_t)EMU_ROW(EXTENT + i)[c->lane];
+    if (i) rows *= box_steps(&map, i);
+  }
+  if ((uint32_t)corner[0] * emu_map_element_bytes(&map) % EMU_CHUNK_BYTES)
     emu_fault(warp, in, c->lane, "misaligned access: a box starts at element %d, not on 16 bytes", corner[0]);
-  const uint32_t bytes = bf_min(rows * map.box_dim[0] * element_bytes(&map), INT32_MAX);
+  const uint32_t bytes = bf_min(rows * map.box_dim[0] * emu_map_element_bytes(&map), INT32_MAX);
   if (!touch(c, emu_shared_address(c->shared), bytes, BOX_ALIGNMENT, true)) return 0;
   for (uint32_t row = 0; row < rows; row++) copy_box_row(c, &map, corner, row);
   return bytes;
@@ -166,7 +143,8 @@ void emu_decode_bulk_copy(emu_decoder *d) {
 static void run_replace(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
   EMU_EACH_BIT(lane, mask) {
     emu_access access;
-    if (!emu_locate_one(warp, in, lane, address_at(warp, in, 0, lane) + in->memory.offset, MAP_BYTES, 64, &access))
+    if (!emu_locate_one(warp, in, lane, address_at(warp, in, 0, lane) + in->memory.offset, EMU_MAP_BYTES,
+                        EMU_MAP_ALIGNMENT, &access))
       return;
     const uint32_t words[] = {EMU_ROW(2)[lane], EMU_ROW(in->operand_count - 1)[lane]};
     memcpy(access.host + access.offsets[lane] + in->memory.operation, words, in->memory.count);
@@ -175,7 +153,7 @@ static void run_replace(emu_warp *warp, const emu_instruction *in, uint32_t mask
 
 static void decode_replace(emu_decoder *d) {
 #define FIELD(name, first) \
-  { #name, offsetof(tensor_map, name), sizeof((tensor_map *)0)->name first, sizeof((tensor_map *)0)->name }
+  { #name, offsetof(emu_tensor_map, name), sizeof((emu_tensor_map *)0)->name first, sizeof((emu_tensor_map *)0)->name }
   static const struct {
     const char *name;
     uint8_t offset, bytes, total;
@@ -200,9 +178,11 @@ static void decode_replace(emu_decoder *d) {
 static void run_publish_map(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
   const uint32_t lane = __builtin_ctz(mask);
   emu_access to, from;
-  if (emu_locate_one(warp, in, lane, address_at(warp, in, 0, lane) + in->memory.offset, MAP_BYTES, 64, &to) &&
-      emu_locate_one(warp, in, lane, address_at(warp, in, 2, lane) + (int32_t)EMU_ROW(4)[lane], MAP_BYTES, 64, &from))
-    memmove(to.host + to.offsets[lane], from.host + from.offsets[lane], MAP_BYTES);
+  if (emu_locate_one(warp, in, lane, address_at(warp, in, 0, lane) + in->memory.offset, EMU_MAP_BYTES,
+                     EMU_MAP_ALIGNMENT, &to) &&
+      emu_locate_one(warp, in, lane, address_at(warp, in, 2, lane) + (int32_t)EMU_ROW(4)[lane], EMU_MAP_BYTES,
+                     EMU_MAP_ALIGNMENT, &from))
+    memmove(to.host + to.offsets[lane], from.host + from.offsets[lane], EMU_MAP_BYTES);
 }
 
 void emu_decode_tensor_map(emu_decoder *d) {
@@ -212,7 +192,7 @@ void emu_decode_tensor_map(emu_decoder *d) {
   }
   emu_require(d, emu_take(d, "cp_fenceproxy") && emu_take(d, "global") && emu_take(d, "shared::cta") &&
                      emu_take(d, "tensormap::generic") && emu_take(d, "sync") && emu_take(d, "aligned") &&
-                     emu_immediate(d, 2) == MAP_BYTES);
+                     emu_immediate(d, 2) == EMU_MAP_BYTES);
   emu_instruction *in = emu_emit(d, EMU_ALIGNED, run_publish_map);
   emu_take_ordering(d, in, EMU_WEAK);
   in->memory.offset = emu_address(d, 0, EMU_GLOBAL);

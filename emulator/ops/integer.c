@@ -14,10 +14,10 @@ static inline uint64_t extract(uint64_t a, uint32_t position, uint32_t length, u
   return (a >> (position & 63) & kept) | (negative ? ~kept : 0);
 }
 
-static inline uint64_t insert(uint64_t field, uint64_t into, uint32_t position, uint32_t length) {
+static inline uint64_t insert(uint64_t bits, uint64_t into, uint32_t position, uint32_t length) {
   if ((position & 0xff) >= 64) return into;
   const uint64_t place = low_bits(length & 0xff) << (position & 63);
-  return (into & ~place) | (field << (position & 63) & place);
+  return (into & ~place) | (bits << (position & 63) & place);
 }
 
 static inline uint32_t permute(uint32_t a, uint32_t b, uint32_t selectors) {
@@ -42,12 +42,23 @@ static inline uint64_t reverse(uint64_t a) {
   return __builtin_bswap64((a & 0x0f0f0f0f0f0f0f0f) << 4 | (a >> 4 & 0x0f0f0f0f0f0f0f0f));
 }
 
-static inline uint32_t dot_bytes(uint32_t a, bool a_signed, uint32_t b, bool b_signed) {
-  int32_t sum = 0;
-  for (int i = 0; i < 32; i += 8)
-    sum += (a_signed ? (int8_t)(a >> i) : (uint8_t)(a >> i)) * (b_signed ? (int8_t)(b >> i) : (uint8_t)(b >> i));
-  return sum;
+// Field number `index` of `bits` bits, which is 8 or 16.
+static inline int32_t field(uint32_t word, int index, int bits, bool is_signed) {
+  const uint32_t sign = (uint32_t)is_signed << (bits - 1);
+  return (int32_t)(((word >> index * bits & ((1U << bits) - 1)) ^ sign) - sign);
 }
+
+// The fields of `a` times as many bytes of `b`.
+static inline uint32_t dot(uint32_t a, int bits, bool a_signed, uint32_t b, bool b_signed) {
+  int32_t total = 0;
+  for (int i = 0; i < 32 / bits; i++) total += field(a, i, bits, a_signed) * field(b, i, 8, b_signed);
+  return total;
+}
+
+static inline uint32_t pair(int64_t high, int64_t low) { return (uint32_t)high << 16 | (uint16_t)low; }
+static inline int64_t sum(int64_t a, int64_t b) { return a + b; }
+
+static inline uint32_t extend(uint32_t a, uint32_t bits, bool is_signed) { return extract(a, 0, bits, 32, is_signed); }
 
 static inline int top_bit(uint64_t a) { return a ? 63 - __builtin_clzll(a) : -1; }
 static inline int64_t low_24(int32_t a) { return (int32_t)((uint32_t)a << 8) >> 8; }
@@ -114,6 +125,26 @@ static inline uint64_t join(uint32_t high, uint32_t low) { return (uint64_t)high
 
 #define WORDS(X, name, ...) X(name, u32, u32, u32, u32, none, __VA_ARGS__)
 
+#define DOTS(X, A, a_signed, B, b_signed) \
+  WORDS(X, dp4a_##A##_##B, c + dot(a, 8, a_signed, b, b_signed)) \
+  WORDS(X, dp2a_lo_##A##_##B, c + dot(a, 16, a_signed, b, b_signed)) \
+  WORDS(X, dp2a_hi_##A##_##B, c + dot(a, 16, a_signed, b >> 16, b_signed))
+
+#define PAIRS(X, name, f) \
+  EMU_BINARY(X, name##_u16x2, u32, u32, pair(f(a >> 16, b >> 16), f(a & 0xffff, b & 0xffff))) \
+  EMU_BINARY(X, name##_s16x2, u32, s32, pair(f(a >> 16, b >> 16), f((int16_t)a, (int16_t)b)))
+
+#define FIELDS(X, mode, length, position) \
+  EMU_BINARY(X, bmsk_##mode##_b32, u32, u32, low_bits(length) << (position)) \
+  EMU_BINARY(X, szext_##mode##_u32, u32, u32, extend(a, length, false)) \
+  EMU_BINARY(X, szext_##mode##_s32, u32, u32, extend(a, length, true))
+
+#define NARROW_PRODUCTS(X, T, product) \
+  EMU_BINARY(X, mul24_lo_##T, u32, T, product) \
+  EMU_BINARY(X, mul24_hi_##T, u32, T, (product) >> 16) \
+  X(mad24_lo_##T, u32, T, T, u32, none, (product) + c) \
+  X(mad24_hi_##T, u32, T, T, u32, none, ((product) >> 16) + c)
+
 #define OPERATIONS(X) \
   WIDTH(X, b16, u16, s16, uint32_t, int32_t, 16) \
   WIDTH(X, b32, u32, s32, uint64_t, int64_t, 32) \
@@ -128,17 +159,23 @@ static inline uint64_t join(uint32_t high, uint32_t low) { return (uint64_t)high
   EMU_BINARY(X, sub_sat_s32, s32, s32, saturate((int64_t)a - b)) \
   EMU_BINARY(X, min_relu_s32, s32, s32, bf_max(bf_min(a, b), 0)) \
   EMU_BINARY(X, max_relu_s32, s32, s32, bf_max(bf_max(a, b), 0)) \
-  EMU_BINARY(X, mul24_lo_u32, u32, u32, (a & 0xffffff) * (b & 0xffffff)) \
-  EMU_BINARY(X, mul24_lo_s32, u32, s32, low_24(a) * low_24(b)) \
+  NARROW_PRODUCTS(X, u32, (int64_t)(a & 0xffffff) * (b & 0xffffff)) \
+  NARROW_PRODUCTS(X, s32, low_24(a) * low_24(b)) \
   WORDS(X, prmt_b32, permute(a, b, c)) \
   WORDS(X, shf_l_wrap_b32, join(b, a) << (c & 31) >> 32) \
   WORDS(X, shf_r_wrap_b32, join(b, a) >> (c & 31)) \
   WORDS(X, shf_l_clamp_b32, join(b, a) << bf_min(c, 32) >> 32) \
   WORDS(X, shf_r_clamp_b32, join(b, a) >> bf_min(c, 32)) \
-  WORDS(X, dp4a_u32_u32, c + dot_bytes(a, false, b, false)) \
-  WORDS(X, dp4a_u32_s32, c + dot_bytes(a, false, b, true)) \
-  WORDS(X, dp4a_s32_u32, c + dot_bytes(a, true, b, false)) \
-  WORDS(X, dp4a_s32_s32, c + dot_bytes(a, true, b, true)) \
+  DOTS(X, u32, false, u32, false) DOTS(X, u32, false, s32, true) \
+  DOTS(X, s32, true, u32, false) DOTS(X, s32, true, s32, true) \
+  PAIRS(X, add, sum) PAIRS(X, min, bf_min) PAIRS(X, max, bf_max) \
+  FIELDS(X, wrap, b & 31, a & 31) FIELDS(X, clamp, bf_min(b, 32), bf_min(a, 32)) \
+  WORDS(X, prmt_b32_f4e, join(b, a) >> (c & 3) * 8) \
+  WORDS(X, prmt_b32_b4e, permute(a, b, 0x0123701267015670 >> (c & 3) * 16)) \
+  WORDS(X, prmt_b32_rc8, permute(a, b, (c & 3) * 0x1111)) \
+  WORDS(X, prmt_b32_ecl, permute(a, b, 0x3333322232113210 >> (c & 3) * 16)) \
+  WORDS(X, prmt_b32_ecr, permute(a, b, 0x3210221011100000 >> (c & 3) * 16)) \
+  WORDS(X, prmt_b32_rc16, permute(a, b, c & 1 ? 0x3232 : 0x1010)) \
   X(lop3_b32, u32, u32, u32, u32, u32, look_up(a, b, c, e)) \
   EMU_BINARY(X, and_pred, pred, pred, a & b) \
   EMU_BINARY(X, or_pred, pred, pred, a | b) \

@@ -25,6 +25,15 @@ class Unwritten:
     array: np.ndarray
 
 
+class TensorMap(bytes):
+    """A tensor map of the argument before it, which must be `array`. Sizes are in NumPy's order."""
+
+    def __new__(cls, array, box, steps, swizzle):
+        wide, narrow = ([(*sizes[::-1], 0, 0, 0, 0)[:5] for sizes in pair] for pair in ((array.shape, array.strides), (box, steps)))
+        kind = {"float16": 6, "float32": 7, "float64": 8, "bfloat16": 9}[array.dtype.name]
+        return super().__new__(cls, np.array(wide, "u8").tobytes() + np.uint32([*narrow[0], *narrow[1], kind, array.ndim, swizzle]).tobytes())
+
+
 def helper(*words):
     command = [str(word) for word in (executable().parent / "tests" / "launch_ptx", *words)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
@@ -58,11 +67,11 @@ def launch(ptx, entry, *arguments, grid=1, block=32, **settings):
         words, buffers = [f"{name}={int(value)}" for name, value in settings.items()], {}
         for index, argument in enumerate(arguments):
             file = folder / str(index)
-            kind = {Unwritten: "output", np.ndarray: "buffer"}.get(type(argument), "value")
+            kind = {Unwritten: "output", np.ndarray: "buffer", TensorMap: "map"}.get(type(argument), "value")
             data = argument.array if kind == "output" else argument
             file.write_bytes(data if isinstance(data, bytes) else data.tobytes())
             words.append(f"{kind}:{file}")
-            if kind != "value":
+            if kind in ("buffer", "output"):
                 buffers[file] = data
         counters = json.loads(helper(folder / "kernel.ptx", entry, *words))
         for file, array in buffers.items():

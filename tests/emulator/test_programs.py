@@ -2,10 +2,11 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from emulator.launcher import Fault, kernels, launch
+from emulator.launcher import Fault, TensorMap, kernels, launch
 
 LANES = np.arange(32)
 
@@ -131,6 +132,14 @@ def test_a_short_copy_fills_with_zeros_and_reads_no_further():
     source, out = np.arange(1, 242, dtype="u1"), np.ones((32, 16), "u1")
     run("partial_copies", source, out)
     assert (out == np.where(np.arange(16) < 16 - LANES[:, None], np.arange(1, 513).reshape(32, 16), 0)).all()
+
+
+@pytest.mark.parametrize("dtype", ["f2", ml_dtypes.bfloat16, "f4", "f8"])
+def test_a_box_with_strides_that_hangs_over_every_edge(dtype):
+    tensor = np.random.default_rng(0).normal(size=(3, 6, 16)).astype(dtype)
+    out = np.ones((5, 5, 32), dtype)
+    run("load_box", tensor, TensorMap(tensor, (5, 9, 32), (1, 2, 1), 0), out, np.int32(out.nbytes))
+    assert (out == np.pad(tensor, [(1, 1), (1, 2), (8, 8)])[:, ::2]).all()
 
 
 @pytest.mark.emulator

@@ -117,6 +117,17 @@ CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUst
   return enqueue(hStream, (operation){FILL, .value = uc, .bytes = N, .address = dstDevice});
 }
 
+CUresult cuTensorMapEncodeTiled(CUtensorMap *tensorMap, CUtensorMapDataType tensorDataType, cuuint32_t tensorRank,
+                                void *globalAddress, const cuuint64_t *globalDim, const cuuint64_t *globalStrides,
+                                const cuuint32_t *boxDim, const cuuint32_t *elementStrides,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion l2Promotion, CUtensorMapFloatOOBfill oobFill) {
+  ENTER();
+  return mock_emulator->cuTensorMapEncodeTiled(tensorMap, tensorDataType, tensorRank, globalAddress, globalDim,
+                                               globalStrides, boxDim, elementStrides, interleave, swizzle, l2Promotion,
+                                               oobFill);
+}
+
 static CUresult enqueue_kernel(operation op, CUfunction f, unsigned other_sizes, CUstream stream, void **parameters) {
   if (other_sizes != 1) return CUDA_ERROR_INVALID_VALUE;
   op.target = ((mock_function *)f)->emulated;

@@ -3,8 +3,8 @@
 //   launch_ptx FILE.ptx ENTRY [SETTING=NUMBER]... [ARGUMENT]...
 //   launch_ptx FILE.cu SM                          prints the PTX that NVRTC makes of it
 //
-// An argument is value:FILE (the file's bytes), buffer:FILE (a pointer to them; the file is then updated) or
-// output:FILE (the same, but the buffer starts unwritten).
+// An argument is value:FILE (the file's bytes), buffer:FILE (a pointer to them; the file is then updated), output:FILE
+// (the same, but the buffer starts unwritten) or map:FILE (a tensor map of the buffer before it, from a map_recipe).
 #include <stdio.h>
 #include <string.h>
 
@@ -14,10 +14,16 @@
 
 enum { MAX_ARGUMENTS = 32 };
 
-#define SETTINGS(X)                                                                                            \
-  X(gpu)                                                                                                       \
-  X(check) X(seed) X(sm) X(sms) X(registers) X(cooperative) X(shared) X(grid_x) X(grid_y) X(grid_z) X(block_x) \
-      X(block_y) X(block_z)
+#define SETTINGS(X)                                                                                              \
+  X(gpu)                                                                                                         \
+  X(check)                                                                                                       \
+  X(seed) X(sm) X(sms) X(registers) X(cooperative) X(shared) X(grid_x) X(grid_y) X(grid_z) X(block_x) X(block_y) \
+      X(block_z)
+
+typedef struct map_recipe {
+  uint64_t dims[5], strides[5];
+  uint32_t box[5], element_strides[5], type, rank, swizzle;
+} map_recipe;
 
 typedef struct job {
 #define FIELD(name) unsigned name;
@@ -26,6 +32,7 @@ typedef struct job {
     const char *word, *path;
     bf_bytes file;
     bf_cu_address address;
+    _Alignas(64) char map[128];
   } arguments[MAX_ARGUMENTS];
   size_t argument_count;
   bf_artifact artifact;
@@ -57,6 +64,19 @@ static bf_status read_back(bf_device *device, const struct argument *argument) {
   return status;
 }
 
+static bf_status prepare(bf_device *device, struct argument *argument, void **parameter) {
+  const char kind = argument->word[0];
+  *parameter = kind == 'v' ? (void *)argument->file.data : kind == 'm' ? (void *)argument->map : &argument->address;
+  if (kind == 'v') return BF_OK;
+  if (kind == 'm') {
+    const map_recipe *r = argument->file.data;
+    return BF_DRIVER(device, cuTensorMapEncodeTiled, argument->map, r->type, r->rank, (void *)argument[-1].address,
+                     r->dims, r->strides + 1, r->box, r->element_strides, 0, r->swizzle, 0, 0);
+  }
+  BF_TRY(bf_device_reserve(device, argument->file.size, "a buffer", &argument->address));
+  return kind == 'b' ? bf_device_upload(device, argument->address, argument->file) : BF_OK;
+}
+
 static bf_status launch(bf_device *device, job *j, const char *entry) {
   bf_cu_function function = NULL;
   BF_TRY(j->gpu ? BF_DRIVER(device, cuModuleLoadData, &j->module, j->artifact.ptx.data)
@@ -65,13 +85,7 @@ static bf_status launch(bf_device *device, job *j, const char *entry) {
   BF_TRY(
       BF_DRIVER(device, cuFuncSetAttribute, function, BF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, j->shared));
   void *parameters[MAX_ARGUMENTS] = {0};
-  for (size_t i = 0; i < j->argument_count; i++) {
-    struct argument *argument = &j->arguments[i];
-    parameters[i] = argument->word[0] == 'v' ? (void *)argument->file.data : &argument->address;
-    if (argument->word[0] != 'v')
-      BF_TRY(bf_device_reserve(device, argument->file.size, "a buffer", &argument->address));
-    if (argument->word[0] == 'b') BF_TRY(bf_device_upload(device, argument->address, argument->file));
-  }
+  for (size_t i = 0; i < j->argument_count; i++) BF_TRY(prepare(device, &j->arguments[i], &parameters[i]));
 #define SHAPE function, j->grid_x, j->grid_y, j->grid_z, j->block_x, j->block_y, j->block_z, j->shared, NULL, parameters
   BF_TRY(j->cooperative ? BF_DRIVER(device, cuLaunchCooperativeKernel, SHAPE)
                         : BF_DRIVER(device, cuLaunchKernel, SHAPE, NULL));

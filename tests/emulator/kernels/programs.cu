@@ -163,6 +163,25 @@ KERNEL partial_copies(const char *in, uint4 *out) {
   out[i] = box[i];
 }
 
+struct __align__(64) tensor_map {
+  char bytes[128];
+};
+
+KERNEL load_box(const void *, const __grid_constant__ tensor_map map, char *out, int bytes) {
+  __shared__ __align__(128) char box[8192];
+  __shared__ long long full;
+  if (threadIdx.x == 0)
+    asm volatile(
+        "{ .reg .pred p; .reg .b64 phase; mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;"
+        "mbarrier.arrive.expect_tx.shared.b64 phase, [%0], %1;"
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%2], [%3, {-8, -1, -1}], [%0];"
+        "AGAIN: mbarrier.test_wait.shared.b64 p, [%0], phase; @!p bra AGAIN; }" ::"l"(__cvta_generic_to_shared(&full)),
+        "r"(bytes), "l"(__cvta_generic_to_shared(box)), "l"(&map)
+        : "memory");
+  __syncthreads();
+  for (int i = threadIdx.x; i < bytes; i += 32) out[i] = box[i];
+}
+
 KERNEL strided(const float *in, float *out, int global_stride, int shared_stride) {
   __shared__ float box[1024];
   box[threadIdx.x * shared_stride] = in[threadIdx.x * global_stride];

@@ -1,0 +1,200 @@
+"""PTX that Triton and CuTe made, and that real GPUs run, against NumPy.
+
+Our kernels and our emulator could share one misreading of a layout and still agree. These cannot. Under --device=gpu the
+same PTX runs on the hardware. Products are of small integers, so every device must give exactly the same sums.
+"""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
+
+from emulator import triton_kernels
+from emulator.cute import cute_ptx
+from emulator.launcher import launch
+from support import PRECISIONS, ROOT, Builder, compile_model, save
+
+DTYPES = {"fp16": "f2", "bf16": bfloat16, "fp32": "f4", "i8": "i1", "i32": "i4", "u32": "u4"}
+DTYPES |= {"fp8e4nv": float8_e4m3fn, "fp8e5": float8_e5m2}
+DEPTH = 208  # no multiple of a tile's depth but 16, so the last copies are filled with zeros
+
+
+def integers(*shape):
+    return np.random.default_rng(shape).integers(-4, 5, shape)
+
+
+def run_triton(kernel, sm, types, *arguments, **constants):
+    ptx, settings = triton_kernels.compile_kernel(kernel, sm, types, **constants)
+    scratch, no_profiler = np.zeros(1024, "u1"), np.uint64(0)
+    launch(ptx, kernel.__name__, *arguments, scratch, no_profiler, **settings)
+    return ptx
+
+
+def run_cute(entry, *arguments, **settings):
+    launch(cute_ptx(), entry, *arguments, **settings)
+    return cute_ptx().split(f".entry {entry}(")[1].split(".entry")[0]
+
+
+def triton_matmul(sm, operands, sums, m, n, k, a_transposed, b_transposed):
+    a, b, c = integers(m, DEPTH), integers(DEPTH, n), np.zeros((m, n), DTYPES[sums])
+    stored = [(x.T if flip else x).astype(DTYPES[operands], "C") for x, flip in ((a, a_transposed), (b, b_transposed))]
+    types = [f"*{operands}", f"*{operands}", f"*{sums}", "i32"]
+    constants = {"M": m, "N": n, "K": k, "A_T": a_transposed, "B_T": b_transposed}
+    ptx = run_triton(triton_kernels.matmul, sm, types, *stored, c, np.int32(DEPTH), **constants)
+    np.testing.assert_array_equal(c, a @ b)
+    assert ("wgmma" if sm == 90 else "mma.sync") in ptx
+    return ptx
+
+
+def triton_tma(n, k):
+    a, b, c = integers(48, DEPTH), integers(DEPTH, n), np.zeros((48, n), "f2")
+    arguments = a.astype("f2"), b.astype("f2"), c, np.int32(48), np.int32(DEPTH)
+    ptx = run_triton(triton_kernels.tma_matmul, 90, ["*fp16"] * 3 + ["i32"] * 2, *arguments, N=n, K=k)
+    np.testing.assert_array_equal(c, a @ b)
+    assert "cp.async.bulk.tensor" in ptx
+    return ptx
+
+
+def triton_attention(sm):
+    q, k, v, out = np.random.default_rng(0).normal(size=(4, 64, 64)).astype("f2")
+    ptx = run_triton(triton_kernels.attention, sm, ["*fp16"] * 4, q, k, v, out, SIZE=64)
+    weights = np.exp(q.astype("f8") @ k.T / 64)
+    np.testing.assert_allclose(out, weights @ v / weights.sum(1)[:, None], atol=5e-4)
+    return ptx
+
+
+def floats(dtype):
+    """Values of many sizes, of which some lie halfway between two of each narrow type."""
+    random = np.random.default_rng(0)
+    values = (random.uniform(-1, 1, 1024) * 2.0 ** random.integers(-12, 8, 1024)).astype("f4")
+    values.view("u4")[:] &= ~np.uint32(0) << random.integers(0, 21, 1024, "u4")
+    return values.astype(dtype)
+
+
+def triton_convert(source, target):
+    values, out = floats(DTYPES[source]), np.zeros(1024, DTYPES[target])
+    ptx = run_triton(triton_kernels.convert, 90, [f"*{source}", f"*{target}"], values, out, COUNT=1024)
+    np.testing.assert_array_equal(out.astype("f4"), values.astype("f4").astype(out.dtype).astype("f4"))
+    return ptx
+
+
+def triton_scan():
+    values, sums, least = np.random.default_rng(0).integers(5, 999, (3, 512), "u4")
+    ptx = run_triton(triton_kernels.scan, 90, ["*u32"] * 3, values, sums, least, COUNT=512)
+    np.testing.assert_array_equal(sums, values.cumsum())
+    assert least[0] == values.min()
+    return ptx
+
+
+def cute_warp_product(entry, dtype, transposed):
+    (a, b), c = integers(2, 32, 32).astype(dtype), np.zeros((32, 32), "f4")
+    ptx = run_cute(entry, a, b, c)
+    a.view("u1").reshape(-1, 16)[5] = 0  # the kernel's copy fills this chunk with zeros
+    a, b = (x.astype("f8").T if transposed else x.astype("f8") for x in (a, b))
+    np.testing.assert_array_equal(c, a @ b.T)
+    return ptx
+
+
+def cute_tf32_drops_low_bits():
+    a, b, c = floats("f4").reshape(32, 32) * np.float32(1.001), np.eye(32, dtype="f4"), np.zeros((32, 32), "f4")
+    a.reshape(-1, 4)[5] = 0
+    ptx = run_cute("tf32_k8", a, b, c)
+    np.testing.assert_array_equal(c, (a.view("u4") >> 13 << 13).view("f4"))
+    return ptx
+
+
+def cute_store(entry):
+    values, out = np.arange(256, dtype="f2").reshape(16, 16), np.zeros((16, 16), "f2")
+    ptx = run_cute(entry, values, out)
+    np.testing.assert_array_equal(out, values.T if "trans" in entry else values)
+    return ptx
+
+
+def cute_group_product(major, swizzle):
+    (a, b), c = integers(2, 64, 64), np.zeros((64, 64), "f4")
+    ptx = run_cute(f"group_{major}_{swizzle}", a.astype("f2"), b.astype("f2"), c, block=128)
+    np.testing.assert_array_equal(c, -a @ b.T)
+    return ptx
+
+
+def cute_convert(entry, source, target):
+    values, out = floats(source), np.zeros(1024, target)
+    ptx = run_cute(entry, values, out, block=1024)
+    expected = values.astype(target).astype("f8")
+    if "tf32" in entry:
+        fraction, exponent = np.frexp(expected)
+        steps = fraction * 2**11
+        expected = np.ldexp(np.rint(steps) if "even" in entry else np.trunc(steps + np.sign(steps) / 2), exponent - 11)
+    np.testing.assert_array_equal(out.astype("f8"), expected)
+    return ptx
+
+
+WITNESSES = [
+    (triton_matmul, 80, "fp16", "fp32", 64, 64, 32, False, False),
+    (triton_matmul, 80, "bf16", "fp32", 64, 32, 32, True, True),
+    (triton_matmul, 80, "fp16", "fp16", 32, 16, 16, False, True),
+    (triton_matmul, 80, "fp32", "fp32", 64, 32, 16, False, True),
+    (triton_matmul, 80, "i8", "i32", 64, 32, 32, False, True),
+    (triton_matmul, 90, "fp16", "fp32", 64, 128, 64, False, False),
+    (triton_matmul, 90, "bf16", "fp32", 128, 32, 32, True, True),
+    (triton_matmul, 90, "fp16", "fp16", 64, 16, 16, False, False),
+    (triton_matmul, 90, "fp32", "fp32", 64, 32, 16, False, True),
+    (triton_matmul, 90, "i8", "i32", 64, 32, 32, False, True),
+    (triton_matmul, 90, "fp8e4nv", "fp32", 64, 32, 32, False, True),
+    (triton_tma, 64, 64),
+    (triton_tma, 32, 16),
+    (triton_attention, 80),
+    (triton_attention, 90),
+    *((triton_convert, "fp32", narrow) for narrow in ("fp16", "bf16", "fp8e4nv", "fp8e5")),
+    *((triton_convert, narrow, "fp32") for narrow in ("fp16", "bf16", "fp8e4nv")),
+    (triton_scan,),
+    *((cute_warp_product, entry, "f2", False) for entry in ("f16_k16", "f16_k8")),
+    *((cute_warp_product, entry, bfloat16, True) for entry in ("bf16_k16", "bf16_k8")),
+    *((cute_warp_product, entry, "f4", False) for entry in ("tf32_k8", "tf32_k4")),
+    (cute_tf32_drops_low_bits,),
+    *((cute_store, f"store_{form}") for form in ("x1", "x2", "x4", "x2_trans", "x4_trans")),
+    *((cute_group_product, major, swizzle) for major in ("K", "MN") for swizzle in ("INTER", "SW32", "SW64", "SW128")),
+    (cute_convert, "to_f16", "f4", "f2"),
+    (cute_convert, "to_bf16", "f4", bfloat16),
+    (cute_convert, "from_f16", "f2", "f4"),
+    (cute_convert, "to_tf32_even", "f4", "f4"),
+    (cute_convert, "to_tf32_away", "f4", "f4"),
+]
+
+
+@functools.cache
+def ptx_after_running(witness):
+
+    return witness[0](*witness[1:])
+
+
+@pytest.mark.parametrize("witness", WITNESSES, ids=lambda w: "-".join(getattr(x, "__name__", str(x)) for x in w))
+def test_witness(witness):
+    ptx_after_running(witness)
+
+
+def forms_in(text):
+    """The instructions whose layout or rounding a kernel and the emulator could misread alike, less cache hints."""
+    found = re.findall(r"(?<![\w.])(?:w?g?mma|(?:ld|st|mov)matrix|cp|shfl|redux|cvt)\.[\w.:]+\w(?![\w.:])", text)
+    forms = {re.sub(r"\.L2::\w+|(?<=\.shared)::cta|(?<=m64)n\d+", "", form) for form in found}
+    return {form for form in forms if not form.startswith("cvt") or re.search("f16|tf32|e4m3|e5m2", form)}
+
+
+def our_ptx(folder):
+    g = Builder()
+    image = g.op("Conv", g.input([1, 8, 8, 8]), g.input([32, 8, 3, 3]), pads=[1] * 4)
+    rows = g.op("Softmax", g.op("MatMul", g.input([64, 64]), g.op("Relu", g.input([64, 64]))))
+    model = save(g.model(image, g.op("MatMul", rows, g.input([64, 64])), g.op("ArgMax", rows, axis=1)), folder)
+    for precision in PRECISIONS:
+        compile_model(model, folder / "model.bfm", precision=precision, emit=folder / precision)
+        yield (folder / precision / "model.ptx").read_text()
+
+
+@pytest.mark.emulator
+def test_every_form_that_our_kernels_use_has_a_witness(tmp_path):
+    sources = "".join(path.read_text() for path in (ROOT / "kerneldb" / "kernels").glob("*.cuh"))
+    ours = forms_in("".join([*re.findall(r'"[^"\n]*"', sources), *our_ptx(tmp_path)]))
+    assert {form.split(".")[0] for form in ours} >= {"mma", "ldmatrix", "cp", "shfl", "cvt"}
+    assert not ours - forms_in("".join(map(ptx_after_running, WITNESSES)))
