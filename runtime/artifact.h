@@ -36,12 +36,29 @@ typedef struct bf_artifact_port {
   bf_shape shape;
 } bf_artifact_port;
 
+enum { BF_MAX_MAP_RANK = 5, BF_MAX_LAUNCH_MAPS = 4 };
+
+// A tensor as the copy engine (TMA) sees it. Axes go from the innermost out. Boxes land with the 128-byte swizzle, and
+// what lies out of bounds reads as zero.
+typedef struct bf_tensor_map {
+  uint32_t slot;
+  bf_dtype dtype;
+  uint32_t rank;
+  uint64_t offset;                    // in bytes, in the slot
+  uint64_t dims[BF_MAX_MAP_RANK];     // in elements
+  uint64_t strides[BF_MAX_MAP_RANK];  // in bytes; the first is the size of an element
+  uint32_t box[BF_MAX_MAP_RANK];
+} bf_tensor_map;
+
 typedef struct bf_launch {
   const char *entry;
   uint32_t blocks, threads, shared_bytes, argument;
   // Blocks wait for each other, so all must be resident. The kernel is right on any smaller grid, as long as a session
   // keeps to one size: the runtime launches no more blocks than the device can hold.
   bool cooperative;
+  // A launch with maps has a third parameter: `struct { CUtensorMap map[map_count]; }`.
+  uint32_t map_count;
+  bf_tensor_map maps[BF_MAX_LAUNCH_MAPS];
 } bf_launch;
 
 // Bytes of a slot that an operator may touch: one tensor.
