@@ -6,7 +6,7 @@ from support.evaluator import check_evaluator
 
 @pytest.fixture(params=["evaluator", "kernel"])
 def agrees(request):
-    """agrees(model, inputs, expected=None). A fault in a lowering fails both forms, and one in the back end only one."""
+    """agrees(model, inputs, expected=None). A fault in a lowering fails both forms; one in a pass, only one."""
     return check_evaluator if request.param == "evaluator" else check
 
 

@@ -76,8 +76,8 @@ def test_a_loop_stops_at_its_count_or_its_condition(agrees, trips):
 
 WHILE = """
 main (float[2, 3] x) => (float[2, 3] y, int64 count) <int64 n = {TRIPS}, bool go = {1}, int64 zero = {0}> {
-  y, count = Loop(n, go, x, zero) <body = b (int64 i, bool c, float[2, 3] v, int64 k) => (bool more, float[2, 3] w, int64 m)
-                                   <float limit = {40}, int64 one = {1}> {
+  y, count = Loop(n, go, x, zero) <body = b (int64 i, bool c, float[2, 3] v, int64 k)
+                                   => (bool more, float[2, 3] w, int64 m) <float limit = {40}, int64 one = {1}> {
     w = Add(v, v)
     m = Add(k, one)
     peak = ReduceMax <keepdims = 0> (w)
