@@ -54,10 +54,7 @@ static bf_cu_result open_context(const bf_emulator_options *options, bf_cu_conte
 }
 
 static void close_context(bf_cu_context context) {
-  emu_device *device = &context->device;
-  for (size_t i = 0; i < device->allocations.count; i++) emu_free(device, (EMU_GLOBAL + i) << EMU_REGION_SHIFT);
-  BF_RELEASE(device->allocations);
-  bf_text_free(&device->fault);
+  emu_device_free(&context->device);
   free(context);
 }
 

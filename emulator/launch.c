@@ -8,6 +8,7 @@ enum {
   PLAIN_TURNS = 1 << 16,
   // After so many polls in a row that saw nothing new, with nothing else to run, no wait can end but by its clock.
   PATIENCE = 200000,
+  GRACE_POLLS = 8192,  // for each warp after that, while the clock races; the checkers grant none
   INSTRUCTIONS_PER_NANOSECOND = 64,
   IDLE_POLL_NANOSECONDS = 100000000,
   PLACES_IN_A_REPORT = 6
@@ -163,7 +164,8 @@ static void idle(scheduler *s) {
   emu_launch *launch = s->launch;
   bool sleepers = false;
   for (size_t i = 0; i < s->resident.count; i++) sleepers |= s->resident.items[i]->asleep != 0;
-  if (!sleepers || launch->idle_polls > (launch->checker ? PATIENCE : 8 * PATIENCE)) {
+  const uint64_t grace = launch->checker ? 0 : (uint64_t)GRACE_POLLS * s->resident.count * launch->warp_count;
+  if (!sleepers || launch->idle_polls > PATIENCE + grace) {
     report_deadlock(s);
     return;
   }

@@ -29,6 +29,12 @@ bool emu_free(emu_device *device, uint64_t address) {
   return true;
 }
 
+void emu_device_free(emu_device *device) {
+  for (size_t i = 0; i < device->allocations.count; i++) emu_free(device, (EMU_GLOBAL + i) * REGION_BYTES);
+  BF_RELEASE(device->allocations);
+  bf_text_free(&device->fault);
+}
+
 char *emu_host_read(emu_device *device, uint64_t address, uint64_t bytes) {
   const emu_allocation *allocation = find_allocation(device, address, bytes);
   return allocation ? allocation->host + address % REGION_BYTES : NULL;

@@ -47,7 +47,9 @@ static void finish(emu_warp *warp, uint32_t lanes, emu_queue queue, int64_t kept
     const uint32_t in_flight = pending->access.mask;
     const uint32_t done =
         pending->use & uses ? emu_mask_of(old) & in_flight & (pending->use & EMU_WHOLE_WARP ? ~0U : lanes) : 0;
-    const emu_stamp_kind kind = mbarrier_span ? EMU_STAMP_ON_MBARRIER : pending->use & EMU_WRITES ? EMU_STAMP_LANDED : EMU_STAMP_WEAK;
+    const emu_stamp_kind kind = mbarrier_span               ? EMU_STAMP_ON_MBARRIER
+                                : pending->use & EMU_WRITES ? EMU_STAMP_LANDED
+                                                            : EMU_STAMP_WEAK;
     pending->access.mask = done;
     if (done)
       emu_check_races(&(emu_visit){warp, pending->in, &pending->access, pending->use,

@@ -14,8 +14,8 @@ typedef enum emu_stamp_kind {
   EMU_STAMP_BLOCK = EMU_BLOCK_SCOPE,
   EMU_STAMP_DEVICE = EMU_DEVICE_SCOPE,
   EMU_STAMP_CACHED,
-  EMU_STAMP_IN_FLIGHT,   // an asynchronous write that has not been awaited
-  EMU_STAMP_LANDED, // one that has
+  EMU_STAMP_IN_FLIGHT,  // an asynchronous write that has not been awaited
+  EMU_STAMP_LANDED,     // one that has
   EMU_STAMP_ON_MBARRIER
 } emu_stamp_kind;
 

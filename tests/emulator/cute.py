@@ -27,7 +27,13 @@ def text_of(nvrtc, program, what):
 def cute_ptx():
     cutlass = Path(importlib.util.find_spec("cutlass_library").origin).parent / "source" / "include"
     folders = [cutlass, toolkit() / "include", toolkit() / "include" / "cccl"]
-    options = [b"-arch=compute_90a", b"-std=c++17", b"-default-device", b"-DNDEBUG", *(b"-I" + bytes(f) for f in folders)]
+    options = [
+        b"-arch=compute_90a",
+        b"-std=c++17",
+        b"-default-device",
+        b"-DNDEBUG",
+        *(b"-I" + bytes(f) for f in folders),
+    ]
     libraries = [next(toolkit().glob(f"lib*/{name}")) for name in ("libnvrtc-builtins.so.*", "libnvrtc.so.*")]
     _, nvrtc = (ctypes.CDLL(str(library)) for library in libraries)
     program = ctypes.c_void_p()

@@ -29,9 +29,14 @@ class TensorMap(bytes):
     """A tensor map of the argument before it, which must be `array`. Sizes are in NumPy's order."""
 
     def __new__(cls, array, box, steps, swizzle):
-        wide, narrow = ([(*sizes[::-1], 0, 0, 0, 0)[:5] for sizes in pair] for pair in ((array.shape, array.strides), (box, steps)))
+        wide, narrow = (
+            [(*sizes[::-1], 0, 0, 0, 0)[:5] for sizes in pair] for pair in ((array.shape, array.strides), (box, steps))
+        )
         kind = {"float16": 6, "float32": 7, "float64": 8, "bfloat16": 9}[array.dtype.name]
-        return super().__new__(cls, np.array(wide, "u8").tobytes() + np.uint32([*narrow[0], *narrow[1], kind, array.ndim, swizzle]).tobytes())
+        return super().__new__(
+            cls,
+            np.array(wide, "u8").tobytes() + np.uint32([*narrow[0], *narrow[1], kind, array.ndim, swizzle]).tobytes(),
+        )
 
 
 def helper(*words):

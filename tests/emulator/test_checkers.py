@@ -37,7 +37,10 @@ FAULTS = {
         "a shuffle for a warp barrier": TOGETHER,
         "lanes store different values": TOGETHER,
     },
-    "unwritten": {"half a word": "uninitialised read: .* byte 36 of shared", "global": "uninitialised read: .* address"},
+    "unwritten": {
+        "half a word": "uninitialised read: .* byte 36 of shared",
+        "global": "uninitialised read: .* address",
+    },
     "stray": {
         "past shared memory": "out of bounds: 4 bytes at byte 256 of shared memory",
         "past local memory": "out of bounds: .* local memory",
@@ -139,7 +142,10 @@ def test_a_launch_that_a_gpu_would_refuse(fits, too_much, report):
         ("frob.u32 %r0, %r1;", "frob.u32: the emulator does not know"),
         ("ret; add.odd.u32 %r0, %r1, 1;", "add.odd.u32: the emulator does not know"),
         ("ld.global.mmio.u32 %r0, [%rd0];", "does not know"),
-        ("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%rd0, %rd1}, {%rd0}, {%rd0}, {%rd0, %rd1};", "does not know"),
+        (
+            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%rd0, %rd1}, {%rd0}, {%rd0}, {%rd0, %rd1};",
+            "does not know",
+        ),
         ("add.u32 %r0, %r1;", "too few operands"),
         ("add.u32 %r0, %r1, 1, 2;", "too many operands"),
         ("add.u64 %rd0, %r1, 1;", "%r1 has the wrong type"),

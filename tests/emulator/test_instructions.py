@@ -114,16 +114,32 @@ def integer_rows():
     yield "lop3.b32 %0, %1, %2, %3, 0x1a;", words, lambda a, b, c: (a & b | c) ^ a
     yield "dp4a.s32.u32", words, lambda a, b, c: c + sum(signed(a >> i, 8) * (b >> i & 255) for i in range(0, 32, 8))
     yield "dp2a.lo.u32.u32", words, lambda a, b, c: c + a % 65536 * (b & 255) + (a >> 16) * (b >> 8 & 255)
-    yield "dp2a.hi.s32.s32", words, lambda a, b, c: c + sum(signed(a >> 2 * i, 16) * signed(b >> 16 + i, 8) for i in (0, 8))
+    yield (
+        "dp2a.hi.s32.s32",
+        words,
+        lambda a, b, c: c + sum(signed(a >> 2 * i, 16) * signed(b >> 16 + i, 8) for i in (0, 8)),
+    )
     yield "mad24.hi.s32", words, lambda a, b, c: (signed(a, 24) * signed(b, 24) >> 16) + c
     yield "mul24.lo.u32", "u32 u32 u32", lambda a, b: a % 2**24 * (b % 2**24)
-    yield "min.s16x2", "u32 u32 u32", lambda a, b: sum(min(signed(a >> i, 16), signed(b >> i, 16)) % 65536 << i for i in (0, 16))
+    yield (
+        "min.s16x2",
+        "u32 u32 u32",
+        lambda a, b: sum(min(signed(a >> i, 16), signed(b >> i, 16)) % 65536 << i for i in (0, 16)),
+    )
     yield "bmsk.clamp.b32", "u32 small small", lambda at, n: (1 << n) - 1 << at
     yield "szext.wrap.s32", "u32 u32 small", lambda a, n: signed(a, n % 32)
     for mode, pick in {"f4e": operator.add, "b4e": operator.sub, "ecl": max, "ecr": min}.items():
-        yield f"prmt.b32.{mode}", words, lambda a, b, c, f=pick: sum(byte_of(b << 32 | a, f(c % 4, i) % 8) << 8 * i for i in range(4))
+        yield (
+            f"prmt.b32.{mode}",
+            words,
+            lambda a, b, c, f=pick: sum(byte_of(b << 32 | a, f(c % 4, i) % 8) << 8 * i for i in range(4)),
+        )
     yield "mov.b64 %0, {%1, %2};", "u64 u32 u32", lambda a, b: b << 32 | a
-    yield "{ .reg .b16 a, b, c, d; mov.b64 {a, b, c, d}, %1; mov.b32 %0, {d, b}; }", "u32 u64", lambda a: a >> 48 | a & ~65535
+    yield (
+        "{ .reg .b16 a, b, c, d; mov.b64 {a, b, c, d}, %1; mov.b32 %0, {d, b}; }",
+        "u32 u64",
+        lambda a: a >> 48 | a & ~65535,
+    )
     carried = "{ .reg .u64 t; %s.cc.u64 t, %%1, %%2; %sc.u64 %%0, %%3, 0; }"
     yield carried % ("add", "add"), "u64 u64 u64 u64", lambda a, b, c: c + (a + b >> 64)
     yield carried % ("sub", "sub"), "u64 u64 u64 u64", lambda a, b, c: c - (a < b)
@@ -174,7 +190,9 @@ ROWS = [*integer_rows(), *float_rows(), *conversion_rows()]
 def kernel_of(index, text, signature):
     sizes = [TYPES[name].itemsize for name in signature.split()]
     types = [{2: "short", 4: "int", 8: "long long"}[size] for size in sizes]
-    operands = [f'"{"=" * (i == 0)}{"h" if size == 2 else "r" if size == 4 else "l"}"(v{i}[i])' for i, size in enumerate(sizes)]
+    operands = [
+        f'"{"=" * (i == 0)}{"h" if size == 2 else "r" if size == 4 else "l"}"(v{i}[i])' for i, size in enumerate(sizes)
+    ]
     if "%" not in text:
         text += " " + ", ".join(f"%{i}" for i in range(len(sizes))) + ";"
     parameters = ", ".join(f"{name} *v{i}" for i, name in enumerate(types))
@@ -221,7 +239,9 @@ def test_instructions_are_exact(ptx, family):
         with np.errstate(all="ignore"):
             arrays = [np.zeros(COUNT, TYPES[result]), *(samples(name, random) for name in names)]
             launch(ptx, f"k{index}", *arrays, block=COUNT)
-            columns = [(a.astype("f8") if is_float(n) else a).tolist() for a, n in zip(arrays, [result, *names], strict=True)]
+            columns = [
+                (a.astype("f8") if is_float(n) else a).tolist() for a, n in zip(arrays, [result, *names], strict=True)
+            ]
             for actual, *values in zip(*columns, strict=True):
                 expected = function(*values)  # None where PTX leaves it open
                 if expected is not None and not agree(actual, expected, result):

@@ -88,34 +88,34 @@ def triton_scan():
     return ptx
 
 
-def cute_warp_product(entry, dtype, transposed):
-    (a, b), c = integers(2, 32, 32).astype(dtype), np.zeros((32, 32), "f4")
-    ptx = run_cute(entry, a, b, c)
-    a.view("u1").reshape(-1, 16)[5] = 0  # the kernel's copy fills this chunk with zeros
-    a, b = (x.astype("f8").T if transposed else x.astype("f8") for x in (a, b))
-    np.testing.assert_array_equal(c, a @ b.T)
+def cute_warp_product(entry, dtype):
+    depth = int(entry.split("k")[1])
+    a, b, c = integers(depth, 16), integers(depth, 8), integers(8, 16).astype("f4")
+    expected = c + b.T @ a
+    ptx = run_cute(entry, a.astype(dtype), b.astype(dtype), c)
+    np.testing.assert_array_equal(c, expected)
     return ptx
 
 
 def cute_tf32_drops_low_bits():
-    a, b, c = floats("f4").reshape(32, 32) * np.float32(1.001), np.eye(32, dtype="f4"), np.zeros((32, 32), "f4")
-    a.reshape(-1, 4)[5] = 0
-    ptx = run_cute("tf32_k8", a, b, c)
+    a, c = np.random.default_rng(0).normal(size=(8, 16)).astype("f4"), np.zeros((8, 16), "f4")
+    ptx = run_cute("tf32_k8", a, np.eye(8, dtype="f4"), c)
     np.testing.assert_array_equal(c, (a.view("u4") >> 13 << 13).view("f4"))
     return ptx
 
 
-def cute_store(entry):
-    values, out = np.arange(256, dtype="f2").reshape(16, 16), np.zeros((16, 16), "f2")
-    ptx = run_cute(entry, values, out)
-    np.testing.assert_array_equal(out, values.T if "trans" in entry else values)
+def cute_move(count, suffix):
+    values, (loaded, stored) = np.arange(1, 257, dtype="u2").reshape(32, 8), np.ones((2, 8 * count, 8), "u2")
+    ptx = run_cute(f"move_x{count}{suffix}", values, loaded, stored)
+    values[5] = 0
+    np.testing.assert_array_equal([loaded, stored], [values[: 8 * count]] * 2)
     return ptx
 
 
 def cute_group_product(major, swizzle):
     (a, b), c = integers(2, 64, 64), np.zeros((64, 64), "f4")
     ptx = run_cute(f"group_{major}_{swizzle}", a.astype("f2"), b.astype("f2"), c, block=128)
-    np.testing.assert_array_equal(c, -a @ b.T)
+    np.testing.assert_array_equal(c.T, -a @ b.T)
     return ptx
 
 
@@ -150,11 +150,11 @@ WITNESSES = [
     *((triton_convert, "fp32", narrow) for narrow in ("fp16", "bf16", "fp8e4nv", "fp8e5")),
     *((triton_convert, narrow, "fp32") for narrow in ("fp16", "bf16", "fp8e4nv")),
     (triton_scan,),
-    *((cute_warp_product, entry, "f2", False) for entry in ("f16_k16", "f16_k8")),
-    *((cute_warp_product, entry, bfloat16, True) for entry in ("bf16_k16", "bf16_k8")),
-    *((cute_warp_product, entry, "f4", False) for entry in ("tf32_k8", "tf32_k4")),
+    *((cute_warp_product, entry, "f2") for entry in ("f16_k16", "f16_k8")),
+    *((cute_warp_product, entry, bfloat16) for entry in ("bf16_k16", "bf16_k8")),
+    *((cute_warp_product, entry, "f4") for entry in ("tf32_k8", "tf32_k4")),
     (cute_tf32_drops_low_bits,),
-    *((cute_store, f"store_{form}") for form in ("x1", "x2", "x4", "x2_trans", "x4_trans")),
+    *((cute_move, count, suffix) for count in (1, 2, 4) for suffix in ("", "_trans")),
     *((cute_group_product, major, swizzle) for major in ("K", "MN") for swizzle in ("INTER", "SW32", "SW64", "SW128")),
     (cute_convert, "to_f16", "f4", "f2"),
     (cute_convert, "to_bf16", "f4", bfloat16),

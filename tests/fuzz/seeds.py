@@ -1,5 +1,6 @@
 """Writes the first inputs of one fuzz target: seeds.py READER FOLDER."""
 
+import re
 import shutil
 import sys
 import warnings
@@ -10,6 +11,9 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
+from emulator.cute import cute_ptx
+from emulator.launcher import kernels
+from emulator.test_instructions import ROWS, TYPES
 from harness.builder import Builder
 from harness.command import ROOT
 
@@ -64,5 +68,20 @@ def write_onnx(folder):
     (folder / "external.onnx").write_bytes(model.SerializeToString())
 
 
+def write_ptx(folder):
+    """Each of the emulator's test kernels as a file of its own."""
+    for ptx in (kernels("programs.cu"), kernels("faults.cu"), cute_ptx()):
+        head, *entries = re.split(r"(?=\.visible \.entry)", ptx)
+        for entry in entries:
+            (folder / re.search(r"entry (\w+)", entry)[1]).write_text(re.sub(r"//.*|(?<=\n)\s+", "", head + entry))
+    for index, (text, signature, _) in enumerate(ROWS):
+        operands = [f"%b{8 * TYPES[name].itemsize}_{i}" for i, name in enumerate(signature.split())]
+        if "%" not in text:
+            registers = "".join(f".reg .b{bits} %b{bits}_<5>;" for bits in (16, 32, 64))
+            (folder / f"row{index}").write_text(f".entry k() {{ {registers} {text} {', '.join(operands)}; }}")
+
+
 if __name__ == "__main__":
-    {"npy": write_npy, "pb": write_pb, "bfm": write_bfm, "onnx": write_onnx}[sys.argv[1]](Path(sys.argv[2]))
+    {"npy": write_npy, "pb": write_pb, "bfm": write_bfm, "onnx": write_onnx, "ptx": write_ptx}[sys.argv[1]](
+        Path(sys.argv[2])
+    )
