@@ -1,7 +1,7 @@
 """PTX that Triton and CuTe made, and that real GPUs run, against NumPy.
 
-Our kernels and our emulator could share one misreading of a layout and still agree. These cannot. Under --device=gpu the
-same PTX runs on the hardware. Products are of small integers, so every device must give exactly the same sums.
+Our kernels and our emulator could share one misreading of a layout and still agree. These cannot. Under --device=gpu
+the same PTX runs on the hardware. Products are of small integers, so every device must give exactly the same sums.
 """
 
 import functools

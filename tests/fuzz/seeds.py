@@ -13,7 +13,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 from emulator.cute import cute_ptx
 from emulator.launcher import kernels
-from emulator.test_instructions import ROWS, TYPES
+from emulator.test_instructions import ROWS
+from emulator.test_instructions import TYPES as PTX_TYPES
 from harness.builder import Builder
 from harness.command import ROOT
 
@@ -75,7 +76,7 @@ def write_ptx(folder):
         for entry in entries:
             (folder / re.search(r"entry (\w+)", entry)[1]).write_text(re.sub(r"//.*|(?<=\n)\s+", "", head + entry))
     for index, (text, signature, _) in enumerate(ROWS):
-        operands = [f"%b{8 * TYPES[name].itemsize}_{i}" for i, name in enumerate(signature.split())]
+        operands = [f"%b{8 * PTX_TYPES[name].itemsize}_{i}" for i, name in enumerate(signature.split())]
         if "%" not in text:
             registers = "".join(f".reg .b{bits} %b{bits}_<5>;" for bits in (16, 32, 64))
             (folder / f"row{index}").write_text(f".entry k() {{ {registers} {text} {', '.join(operands)}; }}")
