@@ -123,8 +123,18 @@ static bf_status report(const evaluation *e, const bf_node *node, const bf_index
   return status;
 }
 
+// A few bytes of a file can ask for a sum that would take days.
+static bf_status check_cost(const bf_node *node) {
+  if (!node->is_constant || node->kind != BF_NODE_REDUCE) return BF_OK;
+  const int limit = bf_contraction_pays(node) ? 40 : 33;
+  if (bf_shape_count(&node->over) <= ((int64_t)1 << limit) / bf_shape_count(&node->shape)) return BF_OK;
+  return bf_bad_input(
+      "a constant takes over 2^%d operations to compute, which is the limit. Store its value in the model.", limit);
+}
+
 static bf_status write_node(const evaluation *e, const bf_node *node, void *data) {
   assert(node->kind != BF_NODE_INPUT);
+  BF_TRY(check_cost(node));
   bf_index_fault fault = {0};
   if (node->kind == BF_NODE_CONCAT)
     write_concat(e, node, data);

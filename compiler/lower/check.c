@@ -123,8 +123,11 @@ bf_expr bf_checked_index(bf_op *op, bf_expr integer, int64_t extent) {
   bf_pool *pool = op->pool;
   if (integer->type != BF_U64 && (integer->type != BF_I32 || extent > INT32_MAX))
     integer = bf_cast(pool, BF_I64, integer);
-  bf_expr zero = bf_like(op, integer, 0);
-  integer = bf_select(pool, bf_less(op, integer, zero), bf_plus(op, integer, (double)extent), integer);
-  if (op->live) integer = bf_select(pool, bf_load_only(op, op->live), integer, zero);
-  return bf_to_index(pool, integer, 0, extent - 1, true);
+  bf_expr is_negative = bf_less(op, integer, bf_like(op, integer, 0));
+  return bf_checked_offset(op, bf_select(pool, is_negative, bf_plus(op, integer, (double)extent), integer), extent);
+}
+
+bf_expr bf_checked_offset(bf_op *op, bf_expr integer, int64_t extent) {
+  if (op->live) integer = bf_select(op->pool, bf_load_only(op, op->live), integer, bf_like(op, integer, 0));
+  return bf_to_index(op->pool, integer, 0, extent - 1, true);
 }

@@ -116,6 +116,8 @@ BF_MUST_USE bf_status bf_input_float(bf_op *op, int input, double fallback, doub
 BF_MUST_USE bf_status bf_attribute_or_input_ints(bf_op *op, const char *name, int input, bf_ints *out);
 // The same demand on any node. `what` names it in the message.
 BF_MUST_USE bf_status bf_known_value(bf_op *op, bf_node *node, const char *what, bf_tensor *out);
+// Whether two inputs are single run-time integers with a constant difference, `end` - `start`.
+bool bf_moving_window(bf_op *op, int start, int end, int64_t *length);
 
 // ---- Checks. The IR's constructors assert, so nothing from a file may reach them unchecked. Absent inputs pass.
 
@@ -155,5 +157,7 @@ BF_MUST_USE bf_status bf_broadcast(bf_op *op, bf_shape *shape, const bf_shape *o
 // An integer from a tensor as an index in [0, extent), where extent > 0. A negative one counts from the end. One out of
 // range is an error when it is evaluated, except in an untaken branch.
 bf_expr bf_checked_index(bf_op *op, bf_expr integer, int64_t extent);
+// The same, where a negative one is out of range.
+bf_expr bf_checked_offset(bf_op *op, bf_expr integer, int64_t extent);
 
 #endif

@@ -50,9 +50,10 @@ static double range_count(bf_dtype dtype, bf_scalar start, bf_scalar limit, bf_s
 
 static bf_status lower_range(bf_op *op) {
   const bf_dtype dtype = op->inputs[0]->dtype;
-  bf_scalar bounds[3];
+  bf_scalar bounds[3] = {0};
   BF_TRY(bf_check_type(op, 0, BF_FLOATS | BF_SIGNED));
-  for (int i = 0; i < 3; i++) {
+  const bool is_moving = bf_moving_window(op, 0, 1, &bounds[1].i);
+  for (int i = is_moving ? 2 : 0; i < 3; i++) {
     bf_tensor value = {0};
     BF_TRY(bf_check_same_type(op, i, 0));
     BF_TRY(bf_check_one_element(op, i));
@@ -65,7 +66,8 @@ static bf_status lower_range(bf_op *op) {
   const bf_shape shape = {1, {count > 0 ? (int64_t)count : 0}};
   bf_expr steps = bf_cast(op->pool, bf_compute_type(dtype), bf_output_axes(op->pool, &shape).at[0]);
   bf_expr offset = bf_mul(op, steps, bf_const(op->pool, dtype, bounds[2]));
-  op->outputs[0] = bf_map(op->graph, dtype, &shape, bf_add(op, offset, bf_const(op->pool, dtype, bounds[0])));
+  bf_expr start = is_moving ? bf_load_only(op, op->inputs[0]) : bf_const(op->pool, dtype, bounds[0]);
+  op->outputs[0] = bf_map(op->graph, dtype, &shape, bf_add(op, offset, start));
   return BF_OK;
 }
 
@@ -86,6 +88,7 @@ BF_OPERATORS(constant) = {
      .note = "No strings."},
     {"ConstantOfShape", lower_constant_of_shape, 1, 1, .attributes = "value"},
     {"EyeLike", lower_eye_like, 1, 1, .attributes = "dtype k"},
-    {"Range", lower_range, 3, 3, .attributes = "stash_type"},
+    {"Range", lower_range, 3, 3, "stash_type",
+     .note = "An integer start may be a run-time value if the limit is that plus a constant."},
     {0},
 };

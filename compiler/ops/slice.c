@@ -13,7 +13,35 @@ static int64_t slice_count(int64_t extent, int64_t *start, int64_t end, int64_t 
   return bf_ceil_div(bf_max(step > 0 ? end - *start : *start - end, 0), llabs(step));
 }
 
+// x[start : start + length] for a run-time start. ONNX would shorten a window that leaves the axis; here that is an
+// error.
+static bf_status lower_moving_slice(bf_op *op, int64_t length) {
+  bf_node *x = op->inputs[0];
+  int64_t given_axis = 0, step = 0;
+  int axis = 0;
+  BF_TRY(bf_input_int(op, 3, 0, &given_axis));
+  BF_TRY(bf_input_int(op, 4, 1, &step));
+  BF_TRY(bf_axis(given_axis, x->shape.rank, &axis));
+  const int64_t extent = x->shape.dims[axis];
+  BF_REQUIRE(step > 0 && length >= 0 && length <= extent,
+             "with a run-time start, the step must be positive and the window of %" PRId64
+             " must fit in axis %d of %s.",
+             length, axis, bf_shape_text(op, &x->shape));
+  bf_expr start = bf_cast(op->pool, BF_I64, bf_load_only(op, op->inputs[1]));
+  bf_expr is_from_end = bf_less(op, start, bf_like(op, start, (double)-length));
+  start = bf_select(op->pool, is_from_end, bf_plus(op, start, (double)extent), start);
+  bf_shape shape = x->shape;
+  shape.dims[axis] = bf_ceil_div(length, step);
+  bf_index at = bf_output_axes(op->pool, &shape);
+  at.at[axis] =
+      bf_add(op, bf_checked_offset(op, start, extent - length + 1), bf_affine(op->pool, at.at[axis], step, 0));
+  op->outputs[0] = bf_map(op->graph, x->dtype, &shape, bf_load(op->graph, x, &at));
+  return BF_OK;
+}
+
 static bf_status lower_slice(bf_op *op) {
+  int64_t length = 0;
+  if (bf_moving_window(op, 1, 2, &length)) return lower_moving_slice(op, length);
   bf_node *x = op->inputs[0];
   bf_ints starts = {0}, ends = {0}, axes = {0}, steps = {0};
   BF_TRY(bf_attribute_or_input_ints(op, "starts", 1, &starts));
@@ -171,7 +199,8 @@ BF_OPERATORS(slice) = {
     {"Pad", lower_pad, 1, 1, "mode pads value", .since = 2, .until = 10},
     {"Pad", lower_pad, 2, 4, "mode", .since = 11},
     {"Slice", lower_slice, 1, 1, "starts ends axes", .until = 9},
-    {"Slice", lower_slice, 3, 5, .since = 10},
+    {"Slice", lower_slice, 3, 5, .since = 10,
+     .note = "A start may be a run-time value if the end is that plus a constant."},
     {"Split", lower_split, 1, 2, "axis split num_outputs", .since = 2},
     {"Trilu", lower_trilu, 1, 2, .attributes = "upper"},
     {0},

@@ -141,6 +141,12 @@ def test_an_invalid_graph_is_refused_by_node(refused, nodes, mentions):
     assert '"culprit"' in message
 
 
+def test_a_constant_that_would_take_days_is_refused(refused):
+    g = Builder()
+    total = g.op("ReduceMax", g.op("Expand", [1, 2], [2**38, 2]), keepdims=0)
+    assert "operations to compute" in refused(g.model(g.op("Range", 0, total, 1)))
+
+
 def test_an_opset_from_the_future_is_refused(refused):
     model = symbolic([1])
     model.opset_import[0].version = 99

@@ -116,6 +116,33 @@ def test_a_run_time_index_out_of_range_fails_the_run(agrees, index):
     assert failure.value.code == 1
 
 
+def moving_window(position):
+    g = Builder()
+    p = g.op("Reshape", g.feed(np.array([[position]])), [])
+    start, end = g.op("Add", p, 1), g.op("Sub", g.op("Add", 6, p), 2)
+    bounds = [g.op("Unsqueeze", bound, [0]) for bound in [start, end]]
+    x = g.input([2, 8])
+    slices = [g.op("Slice", x, *bounds, [1], [step]) for step in [1, 2]]
+    return g.model(*slices, g.op("Range", start, end, 2), g.op("Range", end, start, -1)), g.inputs
+
+
+@pytest.mark.parametrize("position", [-1, 4, -5, -9])
+def test_a_window_of_constant_length_may_start_at_a_run_time_position(agrees, position):
+    agrees(*moving_window(position))
+
+
+@pytest.mark.parametrize("position", [5, -4, -10])
+def test_a_moving_window_that_would_be_cut_short_fails_the_run(agrees, position):
+    with pytest.raises(CommandError, match="out of range"):
+        agrees(*moving_window(position))
+
+
+def test_a_window_whose_length_depends_on_data_is_refused(refused):
+    g = Builder()
+    p = g.feed(np.int64([2]), "p")
+    assert "--const p=" in refused(g.model(g.op("Slice", g.input([8]), p, g.op("Add", p, p))))
+
+
 def test_triangles_ranges_and_diagonals(agrees):
     g = Builder()
     x = g.input([2, 4, 5])
