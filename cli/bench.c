@@ -8,7 +8,11 @@
 enum { DEFAULT_RUNS = 300 };
 
 static bf_status bench(bf_request *request, cJSON *report) {
-  BF_TRY(bf_is_bfm(request->path) ? bf_request_expect_no_compile(request) : bf_request_choose_target(request));
+  if (bf_is_bfm(request->path)) {
+    BF_TRY(bf_request_expect_no_compile(request));
+  } else {
+    bf_request_choose_target(request);
+  }
   const bf_bench_options options = {&request->compile, !request->has_level, &request->inputs,
                                     request->runs ? request->runs : DEFAULT_RUNS};
   return bf_bench(request->path, &options, report);

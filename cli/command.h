@@ -45,7 +45,7 @@ extern const bf_command bf_command_compile, bf_command_run, bf_command_verify, b
 BF_MUST_USE bf_status bf_request_parse(const bf_command *command, int count, char **words, bf_request *request);
 void bf_request_free(bf_request *request);
 // With no --target, takes that of the GPU present.
-BF_MUST_USE bf_status bf_request_choose_target(bf_request *request);
+void bf_request_choose_target(bf_request *request);
 // Refuses flags that a compiled model cannot follow.
 BF_MUST_USE bf_status bf_request_expect_no_compile(const bf_request *request);
 void bf_print_help(const bf_command *command);

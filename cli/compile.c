@@ -31,7 +31,7 @@ static bf_status check_output(const bf_request *request) {
 
 static bf_status compile(bf_request *request, cJSON *report) {
   BF_TRY(check_output(request));
-  BF_TRY(bf_request_choose_target(request));
+  bf_request_choose_target(request);
   cJSON *plan = NULL;
   BF_TRY(bf_compile(request->path, &request->compile, request->output, &plan));
   bf_json_merge(report, plan);

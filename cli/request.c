@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "cli/flags.h"
+#include "kerneldb/target.h"
+#include "runtime/device.h"
 
 static bool takes(const bf_command *command, const bf_flag *flag) {
   return flag->group & (command->flags | BF_FLAGS_COMMON);
@@ -91,9 +93,18 @@ void bf_request_free(bf_request *request) {
   bf_arena_free(&request->arena);
 }
 
-bf_status bf_request_choose_target(bf_request *request) {
-  (void)request;
-  return BF_OK;
+void bf_request_choose_target(bf_request *request) {
+  if (request->compile.target) return;
+  bf_device gpu;
+  bf_status absent = bf_device_probe(0, &gpu);
+  const bf_target *target = absent ? NULL : bf_target_like(gpu.sm, gpu.sm_count);
+  if (target) request->compile.target = target->name;
+  if (!target && !absent)
+    bf_notify(bf_arena_printf(&request->arena,
+                              "no target is like this %s (sm_%d), so this is compiled for h100. "
+                              "A later GPU can run what --target a100 gives.",
+                              gpu.name, gpu.sm));
+  bf_status_free(absent);
 }
 
 bf_status bf_request_expect_no_compile(const bf_request *request) {

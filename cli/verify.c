@@ -7,7 +7,7 @@
 #include "cli/command.h"
 
 static bf_status verify(bf_request *request, cJSON *report) {
-  BF_TRY(bf_request_choose_target(request));
+  bf_request_choose_target(request);
   const bf_verify_options options = {&request->compile, &request->run, &request->inputs, request->tolerance};
   return bf_verify(request->path, &options, report);
 }

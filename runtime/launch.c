@@ -1,12 +1,43 @@
 // Queues a run's kernels: one by one, or as a CUDA graph.
 #include "runtime/model.h"
 
-static bf_status launch_each(const bf_session *session, bf_cu_stream stream) {
+// A copy moves bits, so an unsigned type of the same size does for the rest.
+static int map_type(bf_dtype dtype) {
+  switch (dtype) {
+    case BF_F16: return BF_CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+    case BF_BF16: return BF_CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    case BF_F32: return BF_CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    default: break;
+  }
+  static const int by_size[] = {[1] = BF_CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                                [2] = BF_CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                [4] = BF_CU_TENSOR_MAP_DATA_TYPE_UINT32,
+                                [8] = BF_CU_TENSOR_MAP_DATA_TYPE_UINT64};
+  return by_size[bf_dtype_size(dtype)];
+}
+
+// A map holds its tensor's address, so it is encoded again when that changes.
+static bf_status update_map(bf_session *session, const bf_tensor_map *map, size_t index) {
+  static const uint32_t every_element[BF_MAX_MAP_RANK] = {1, 1, 1, 1, 1};
+  const bf_cu_address address = session->slots[map->slot] + map->offset;
+  if (address == session->map_addresses[index]) return BF_OK;
+  session->map_addresses[index] = 0;
+  BF_TRY(BF_DRIVER(session->model->device, cuTensorMapEncodeTiled, &session->maps[index], map_type(map->dtype),
+                   map->rank, (void *)(uintptr_t)address, map->dims, map->strides + 1, map->box, every_element,
+                   BF_CU_TENSOR_MAP_INTERLEAVE_NONE, BF_CU_TENSOR_MAP_SWIZZLE_128B,
+                   BF_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, BF_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  session->map_addresses[index] = address;
+  return BF_OK;
+}
+
+static bf_status launch_each(bf_session *session, bf_cu_stream stream) {
   const bf_model *model = session->model;
   for (size_t i = 0; i < model->bfm.artifact.launch_count; i++) {
     const bf_launch *launch = &model->bfm.artifact.launches[i];
     const bf_loaded_launch *loaded = &model->launches[i];
-    void *parameters[] = {session->slots, (void *)&launch->argument};
+    for (uint32_t k = 0; k < launch->map_count; k++)
+      BF_TRY(update_map(session, &launch->maps[k], loaded->first_map + k));
+    void *parameters[] = {session->slots, (void *)&launch->argument, &session->maps[loaded->first_map]};
     BF_TRY(launch->cooperative ? BF_DRIVER(model->device, cuLaunchCooperativeKernel, loaded->function, loaded->blocks,
                                            1, 1, launch->threads, 1, 1, launch->shared_bytes, stream, parameters)
                                : BF_DRIVER(model->device, cuLaunchKernel, loaded->function, loaded->blocks, 1, 1,

@@ -45,6 +45,12 @@ static void code_flag(codec *c, const bool *field) {
   if (!c->out) *(bool *)field = value != 0;
 }
 
+static void code_dtype(codec *c, const bf_dtype *field) {
+  const uint32_t value = code_number(c, *field);
+  require(c, value <= BF_BF16 && bf_dtype_size((bf_dtype)value), "a tensor has an unknown type");
+  if (!c->out && !c->fault) *(bf_dtype *)field = (bf_dtype)value;
+}
+
 // A count of things that take `least` bytes or more each, so that a small file cannot ask for much memory.
 static size_t code_count(codec *c, size_t count, size_t least) {
   count = code_number(c, count);
@@ -67,16 +73,36 @@ static void code_string(codec *c, const char *const *field) {
 
 static void code_port(codec *c, const bf_artifact_port *port) {
   code_string(c, &port->name);
-  const uint32_t dtype = code_number(c, port->dtype), rank = code_number(c, (size_t)port->shape.rank);
-  require(c, dtype <= BF_BF16 && bf_dtype_size((bf_dtype)dtype), "a tensor has an unknown type");
+  code_dtype(c, &port->dtype);
+  const uint32_t rank = code_number(c, (size_t)port->shape.rank);
   require(c, rank <= BF_MAX_RANK, "a tensor has too many dimensions");
   if (c->fault) return;
-  if (!c->out) {
-    ((bf_artifact_port *)port)->dtype = (bf_dtype)dtype;
-    ((bf_artifact_port *)port)->shape.rank = (int)rank;
-  }
+  if (!c->out) ((bf_artifact_port *)port)->shape.rank = (int)rank;
   code_bytes(c, port->shape.dims, rank * sizeof port->shape.dims[0]);
   require(c, bf_shape_count(&port->shape) >= 0, "a tensor has an impossible shape");
+}
+
+// The limits are those of cuTensorMapEncodeTiled with the 128-byte swizzle.
+static void code_map(codec *c, const bf_tensor_map *map) {
+  code_u32(c, &map->slot);
+  code_dtype(c, &map->dtype);
+  code_u32(c, &map->rank);
+  code_u64(c, &map->offset);
+  require(c, map->rank >= 1 && map->rank <= BF_MAX_MAP_RANK, "a tensor map has an impossible rank");
+  require(c, map->offset % 16 == 0 && map->offset <= most_slot_bytes, "a tensor map has an impossible offset");
+  for (uint32_t axis = 0; axis < map->rank && axis < BF_MAX_MAP_RANK; axis++) {
+    code_u64(c, &map->dims[axis]);
+    code_u64(c, &map->strides[axis]);
+    code_u32(c, &map->box[axis]);
+    require(c, map->dims[axis] >= 1 && map->dims[axis] <= 1ULL << 32, "a tensor map has an impossible shape");
+    require(c,
+            axis ? map->strides[axis] % 16 == 0 && map->strides[axis] < 1ULL << 40
+                 : map->strides[0] == bf_dtype_size(map->dtype),
+            "a tensor map has an impossible stride");
+    require(c, map->box[axis] >= 1 && map->box[axis] <= 256, "a tensor map has an impossible box");
+  }
+  const uint64_t row_bytes = map->box[0] * map->strides[0];
+  require(c, row_bytes % 16 == 0 && row_bytes <= 128, "a tensor map has an impossible box");
 }
 
 static void code_launch(codec *c, const bf_launch *launch) {
@@ -90,6 +116,9 @@ static void code_launch(codec *c, const bf_launch *launch) {
           launch->blocks >= 1 && launch->blocks <= INT32_MAX && launch->threads >= 1 && launch->threads <= 1024 &&
               launch->shared_bytes <= INT32_MAX,
           "a launch has an impossible size");
+  code_u32(c, &launch->map_count);
+  require(c, launch->map_count <= BF_MAX_LAUNCH_MAPS, "a launch has too many tensor maps");
+  for (uint32_t i = 0; i < launch->map_count && i < BF_MAX_LAUNCH_MAPS; i++) code_map(c, &launch->maps[i]);
 }
 
 static void code_task(codec *c, const bf_task_note *task) {
@@ -129,8 +158,11 @@ static void code_artifact(codec *c, bf_artifact *a) {
   CODE_LIST(c, a->tensor_notes, a->tensor_count, code_tensor);
 }
 
-static const char *check_notes(const bf_artifact *a) {
+static const char *check_indices(const bf_artifact *a) {
   const size_t slot_count = BF_SLOT_FIRST_PORT + a->input_count + a->output_count + a->state_count;
+  for (size_t i = 0; i < a->launch_count; i++)
+    for (uint32_t k = 0; k < a->launches[i].map_count; k++)
+      if (a->launches[i].maps[k].slot >= slot_count) return "a tensor map lies in a buffer that is not there";
   for (size_t i = 0; i < a->task_count; i++)
     if (a->task_notes[i].op >= a->operator_count) return "a task names an operator that is not there";
   for (size_t i = 0; i < a->operator_count; i++)
@@ -149,5 +181,5 @@ void bf_manifest_write(const bf_artifact *artifact, bf_text *out) {
 const char *bf_manifest_read(bf_bytes manifest, bf_arena *arena, bf_artifact *artifact) {
   codec c = {.at = manifest.data, .left = manifest.size, .arena = arena};
   code_artifact(&c, artifact);
-  return c.fault ? c.fault : check_notes(artifact);
+  return c.fault ? c.fault : check_indices(artifact);
 }

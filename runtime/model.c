@@ -80,6 +80,8 @@ static bf_status load_launch(bf_model *model, size_t index, bf_table *hungriest)
   const bf_device *device = model->device;
   const bf_launch *launch = &model->bfm.artifact.launches[index];
   bf_loaded_launch *loaded = &model->launches[index];
+  loaded->first_map = model->map_count;
+  model->map_count += launch->map_count;
   BF_TRY(BF_DRIVER(device, cuModuleGetFunction, &loaded->function, model->module, launch->entry));
   const bf_launch *most = bf_table_get(hungriest, launch->entry, strlen(launch->entry));
   if (launch->shared_bytes > (most ? most->shared_bytes : 0)) {

@@ -9,7 +9,8 @@ enum { BF_ROLE_COUNT = BF_ROLE_STATE + 1 };
 
 typedef struct bf_loaded_launch {
   bf_cu_function function;
-  unsigned blocks;  // no more than the device holds at once, if the launch is cooperative
+  unsigned blocks;   // no more than the device holds at once, if the launch is cooperative
+  size_t first_map;  // among a session's tensor maps
 } bf_loaded_launch;
 
 struct bf_model {
@@ -18,6 +19,7 @@ struct bf_model {
   bf_cu_module module;
   bf_cu_address weights, tasks;
   bf_loaded_launch *launches;
+  size_t map_count;
   bf_port_info *ports;                   // in the order of their slots
   size_t first_port[BF_ROLE_COUNT + 1];  // of each role, and then the count of all
 };
@@ -36,9 +38,11 @@ typedef struct bf_binding {
 struct bf_session {
   const bf_model *model;
   bf_cu_address *slots;  // the first parameter of every kernel
-  bf_binding *bindings;  // one a port
-  bool rebound;          // since the last run
-  bool moved;            // a slot changed, so `graph` is stale
+  bf_cu_tensor_map *maps;
+  bf_cu_address *map_addresses;  // that each map was encoded for
+  bf_binding *bindings;          // one a port
+  bool rebound;                  // since the last run
+  bool moved;                    // a slot changed, so `graph` is stale
   bf_cu_stream own_stream;
   bf_cu_graph_exec graph;  // all launches, on the slots as they are; may be NULL
   bool graph_refused;

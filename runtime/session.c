@@ -26,6 +26,7 @@ static bf_status set_up(bf_session *session) {
   const bf_model *model = session->model;
   bf_device *device = model->device;
   bf_cu_address *slots = session->slots;
+  if (!session->maps) return bf_fail(BF_CODE_UNAVAILABLE, "out of memory. Free some, and try again.");
   slots[BF_SLOT_WEIGHTS] = model->weights;
   slots[BF_SLOT_TASKS] = model->tasks;
   if (!device->emulated) BF_TRY(BF_DRIVER(device, cuStreamCreate, &session->own_stream, BF_CU_STREAM_NON_BLOCKING));
@@ -46,11 +47,14 @@ bf_status bf_session_create(const bf_model *model, bf_session **out) {
   BF_TRY(bf_device_enter(model->device));
   const size_t port_count = model->first_port[BF_ROLE_COUNT];
   bf_session *session = bf_alloc(1, sizeof *session);
-  *session = (bf_session){.model = model,
-                          .slots = bf_alloc(BF_SLOT_FIRST_PORT + port_count, sizeof *session->slots),
-                          .bindings = bf_alloc(port_count, sizeof *session->bindings),
-                          .rebound = true,
-                          .moved = true};
+  *session =
+      (bf_session){.model = model,
+                   .slots = bf_alloc(BF_SLOT_FIRST_PORT + port_count, sizeof *session->slots),
+                   .maps = aligned_alloc(_Alignof(bf_cu_tensor_map), (model->map_count + 1) * sizeof *session->maps),
+                   .map_addresses = bf_alloc(model->map_count, sizeof *session->map_addresses),
+                   .bindings = bf_alloc(port_count, sizeof *session->bindings),
+                   .rebound = true,
+                   .moved = true};
   bf_status status = bf_device_leave(model->device, set_up(session));
   if (status) bf_session_free(session);
   *out = status ? NULL : session;
@@ -70,6 +74,8 @@ void bf_session_free(bf_session *session) {
     bf_device_leave(device, BF_OK);
   }
   free(session->slots);
+  free(session->maps);
+  free(session->map_addresses);
   free(session->bindings);
   free(session);
 }

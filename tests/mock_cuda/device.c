@@ -24,6 +24,18 @@ SAME_CONSTANT(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 SAME_CONSTANT(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 SAME_CONSTANT(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH);
 SAME_CONSTANT(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+SAME_CONSTANT(CU_TENSOR_MAP_DATA_TYPE_UINT8);
+SAME_CONSTANT(CU_TENSOR_MAP_DATA_TYPE_UINT16);
+SAME_CONSTANT(CU_TENSOR_MAP_DATA_TYPE_UINT32);
+SAME_CONSTANT(CU_TENSOR_MAP_DATA_TYPE_UINT64);
+SAME_CONSTANT(CU_TENSOR_MAP_DATA_TYPE_FLOAT16);
+SAME_CONSTANT(CU_TENSOR_MAP_DATA_TYPE_FLOAT32);
+SAME_CONSTANT(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16);
+SAME_CONSTANT(CU_TENSOR_MAP_INTERLEAVE_NONE);
+SAME_CONSTANT(CU_TENSOR_MAP_SWIZZLE_128B);
+SAME_CONSTANT(CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+SAME_CONSTANT(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+SAME(sizeof(bf_cu_tensor_map), sizeof(CUtensorMap));
 SAME_CONSTANT(CU_STREAM_NON_BLOCKING);
 SAME_CONSTANT(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 SAME_CONSTANT(CU_STREAM_CAPTURE_STATUS_NONE);
@@ -198,6 +210,9 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
   const bf_artifact *artifact = &loaded->bfm.artifact;
   mock_function *function = bf_arena_alloc(&loaded->bfm.tables, 1, sizeof *function);
   function->slot_count = BF_SLOT_FIRST_PORT + artifact->input_count + artifact->output_count + artifact->state_count;
+  for (size_t i = 0; i < artifact->launch_count; i++)
+    if (strcmp(artifact->launches[i].entry, name) == 0)
+      function->map_count = (size_t)bf_max((int64_t)function->map_count, artifact->launches[i].map_count);
   *hfunc = (CUfunction)function;
   return (CUresult)mock_emulator->cuModuleGetFunction(&function->emulated, loaded->emulated, name);
 }
@@ -212,6 +227,18 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *numBlocks, CUfunction 
   ENTER();
   return (CUresult)mock_emulator->cuOccupancyMaxActiveBlocksPerMultiprocessor(
       numBlocks, ((mock_function *)func)->emulated, blockSize, dynamicSMemSize);
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *tensorMap, CUtensorMapDataType tensorDataType, cuuint32_t tensorRank,
+                                void *globalAddress, const cuuint64_t *globalDim, const cuuint64_t *globalStrides,
+                                const cuuint32_t *boxDim, const cuuint32_t *elementStrides,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion l2Promotion, CUtensorMapFloatOOBfill oobFill) {
+  ENTER();
+  MOCK.maps_encoded++;
+  return (CUresult)mock_emulator->cuTensorMapEncodeTiled(tensorMap, tensorDataType, tensorRank, globalAddress,
+                                                         globalDim, globalStrides, boxDim, elementStrides, interleave,
+                                                         swizzle, l2Promotion, oobFill);
 }
 
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {

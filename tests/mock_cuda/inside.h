@@ -17,7 +17,7 @@ enum { LARGE_BYTES = 128 << 20 };  // memory of this size is only pretended, sin
 
 typedef struct mock_function {
   bf_cu_function emulated;
-  size_t slot_count;
+  size_t slot_count, map_count;
 } mock_function;
 
 extern const bf_driver *mock_emulator;

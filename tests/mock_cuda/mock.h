@@ -10,7 +10,7 @@ typedef struct bf_mock_cuda {
   int calls, fail_at;  // the call that brings `calls` to `fail_at` runs out of memory; calls that free do not count
   int live;            // contexts, modules, blocks of memory, streams, graphs and events
   int allocations, synchronisations, kernel_launches, cooperative_launches, graph_launches, graphs_made;
-  int cubins_loaded, ptx_loaded;
+  int cubins_loaded, ptx_loaded, maps_encoded;
   int pushed;  // contexts that are current, over all threads
 } bf_mock_cuda;
 

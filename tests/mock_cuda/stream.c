@@ -16,6 +16,7 @@ typedef struct operation {
   CUdeviceptr address;
   void *target;  // host memory, an event or an emulated function
   unsigned blocks, threads, shared, value;
+  char maps[BF_MAX_LAUNCH_MAPS * sizeof(CUtensorMap)];
 } operation;
 
 typedef BF_VECTOR(operation) operations;
@@ -32,7 +33,7 @@ static bool cache_is_cold;
 static bf_cu_result launch(operation *op) {
   clock_us += cache_is_cold ? 7 : 2;
   cache_is_cold = false;
-  void *parameters[] = {op->owned, &op->value};
+  void *parameters[] = {op->owned, &op->value, op->maps};
   if (op->kind == LAUNCH)
     return mock_emulator->cuLaunchKernel(op->target, op->blocks, 1, 1, op->threads, 1, 1, op->shared, NULL, parameters,
                                          NULL);
@@ -117,23 +118,14 @@ CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUst
   return enqueue(hStream, (operation){FILL, .value = uc, .bytes = N, .address = dstDevice});
 }
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap *tensorMap, CUtensorMapDataType tensorDataType, cuuint32_t tensorRank,
-                                void *globalAddress, const cuuint64_t *globalDim, const cuuint64_t *globalStrides,
-                                const cuuint32_t *boxDim, const cuuint32_t *elementStrides,
-                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
-                                CUtensorMapL2promotion l2Promotion, CUtensorMapFloatOOBfill oobFill) {
-  ENTER();
-  return mock_emulator->cuTensorMapEncodeTiled(tensorMap, tensorDataType, tensorRank, globalAddress, globalDim,
-                                               globalStrides, boxDim, elementStrides, interleave, swizzle, l2Promotion,
-                                               oobFill);
-}
-
 static CUresult enqueue_kernel(operation op, CUfunction f, unsigned other_sizes, CUstream stream, void **parameters) {
   if (other_sizes != 1) return CUDA_ERROR_INVALID_VALUE;
   op.target = ((mock_function *)f)->emulated;
   op.owned = parameters[0];
   op.bytes = ((mock_function *)f)->slot_count * sizeof(CUdeviceptr);
   op.value = *(const uint32_t *)parameters[1];
+  if (((mock_function *)f)->map_count)
+    memcpy(op.maps, parameters[2], ((mock_function *)f)->map_count * sizeof(CUtensorMap));
   MOCK.kernel_launches += !capture_of(stream);
   MOCK.cooperative_launches += op.kind == COOPERATIVE_LAUNCH;
   return enqueue(stream, op);

@@ -29,6 +29,9 @@ static void gives_back_what_was_written(void **state) {
   assert_true(a->input_count == 3 && a->output_count == 2 && a->state_count == 1 && a->launch_count == 2);
   assert_true(a->inputs[2].dtype == BF_F16 && bf_shape_equal(&a->inputs[2].shape, &(bf_shape){2, {3, 0}}));
   assert_true(strcmp(a->launches[1].entry, "second") == 0 && a->launches[1].argument == 1000);
+  const bf_tensor_map *map = &a->launches[0].maps[1];
+  assert_true(a->launches[0].map_count == 2 && a->launches[0].maps[0].offset == 16 && a->launches[1].map_count == 0);
+  assert_true(map->slot == BF_SLOT_FIRST_PORT && map->dims[0] == 32 && map->strides[1] == 128 && map->box[1] == 2);
   assert_true(a->task_count == 2 && a->task_notes[1].op == 1 && a->task_notes[1].tile == 5);
   assert_string_equal(a->operator_notes[1].name, "look\nup");
   assert_true(a->tensor_notes[0].written && !a->tensor_notes[1].written && a->tensor_notes[1].bytes == 12);

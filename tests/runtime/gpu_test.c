@@ -45,6 +45,7 @@ static void a_run_is_one_launch_and_neither_allocates_nor_blocks(void **state) {
     assert_int_equal(mock->kernel_launches, cases[i].kernel_launches);
     assert_int_equal(mock->cooperative_launches, cases[i].cooperative_launches);
     assert_int_equal(mock->graph_launches, cases[i].graph_launches);
+    assert_int_equal(mock->maps_encoded, cases[i].launches == 2 ? 2 : 0);
     assert_int_equal(mock->graphs_made, cases[i].graphs_made);
     finish(&toy, memory, 10);
   }

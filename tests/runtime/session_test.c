@@ -80,7 +80,10 @@ static void takes_a_state_from_the_host_and_keeps_it(void **state) {
 static void follows_device_buffers_that_change(void **state) {
   (void)state;
   char *x = on_device(toy.x, sizeof toy.x), *y[] = {on_device(NULL, sizeof toy.y), on_device(NULL, sizeof toy.y)};
+  for (int run = 0; run < 2; run++) bf_expect_ok(bf_toy_run(&toy));
   memset(toy.x, 0, sizeof toy.x);
+  bf_expect_ok(bf_toy_run(&toy));  // leaves other values in the session's own buffer
+  bf_expect_ok(bf_session_reset(toy.session, NULL));
   bf_expect_ok(bf_session_bind_input(toy.session, 0, BF_MEMORY_DEVICE, x, sizeof toy.x));
   static const int turns[] = {0, 0, 0, 1, 0, 1, 1, 1};
   for (int run = 0; run < (int)BF_COUNT(turns); run++) {

@@ -13,8 +13,12 @@ bf_artifact bf_toy_artifact(int sm, int launches) {
       {"x", BF_F32, {2, {8, 8}}}, {"index", BF_I32, {0, {0}}}, {"nothing", BF_F16, {2, {3, 0}}}};
   static const bf_artifact_port outputs[] = {{"y", BF_F32, {1, {BF_TOY_COUNT}}}, {"grid", BF_I32, {1, {1}}}};
   static const bf_artifact_port states[] = {{"total", BF_F32, {1, {BF_TOY_COUNT}}}};
-  static const bf_launch one[] = {{"both", BF_TOY_BLOCKS, 32, SHARED_BYTES, ARGUMENT, true}};
-  static const bf_launch two[] = {{"first", 2, 32, 0, 0, false}, {"second", 2, 32, 0, ARGUMENT, false}};
+  static const bf_launch one[] = {{"both", BF_TOY_BLOCKS, 32, SHARED_BYTES, ARGUMENT, .cooperative = true}};
+  static const bf_launch two[] = {{"first", 2, .threads = 32}, {"second", 2, 32, .argument = ARGUMENT}};
+  static const bf_launch two_by_map[] = {{"first_by_map", 1, 32, .map_count = 2,
+                                          .maps = {{BF_SLOT_ARENA, BF_U8, 1, 16, {128}, {1}, {128}},
+                                                   {BF_SLOT_FIRST_PORT, BF_F32, 2, 0, {32, 2}, {4, 128}, {32, 2}}}},
+                                         {"second", 2, 32, .argument = ARGUMENT}};
   static const bf_task_note task_notes[] = {{0, 0}, {1, 5}};
   static const bf_operator_note operator_notes[] = {{"add", 0, 1}, {"look\nup", 1, 1}};
   static const bf_tensor_note tensor_notes[] = {{BF_SLOT_ARENA, true, 0, 256}, {BF_SLOT_WEIGHTS, false, 4, 12}};
@@ -30,7 +34,9 @@ bf_artifact bf_toy_artifact(int sm, int launches) {
                        .output_count = BF_COUNT(outputs),
                        .states = states,
                        .state_count = BF_COUNT(states),
-                       .launches = launches == 1 ? one : two,
+                       .launches = launches == 1 ? one
+                                   : sm == 90    ? two_by_map
+                                                 : two,
                        .launch_count = (size_t)launches,
                        .task_notes = task_notes,
                        .task_count = BF_COUNT(task_notes),

@@ -9,6 +9,7 @@
 enum { BF_TOY_COUNT = 64, BF_TOY_BLOCKS = 40 };
 
 // With no code. One launch is cooperative, and asks for BF_TOY_BLOCKS blocks of which an SM holds one.
+// The first of two launches reads x through a tensor map, if `sm` is 90.
 bf_artifact bf_toy_artifact(int sm, int launches);
 // The path of the whole model, for 1 or 2 launches.
 const char *bf_toy_write(int sm, int launches);
