@@ -298,8 +298,10 @@ static int version_in(const bf_onnx_opsets *opsets, const char *domain) {
 }
 
 int bf_onnx_opset_version(const bf_onnx_model *model, const bf_onnx_function *function, const char *domain) {
-  const int version = function ? version_in(&function->opsets, domain) : 0;
-  return version ? version : version_in(&model->opsets, domain);
+  int version = function ? version_in(&function->opsets, domain) : 0;
+  if (!version) version = version_in(&model->opsets, domain);
+  // ONNX Runtime's transformer optimiser may add its operators without importing their domain, which has one version.
+  return version ? version : strcmp(domain, "com.microsoft") == 0;
 }
 
 bf_table bf_onnx_initializers(const bf_onnx_graph *graph) {

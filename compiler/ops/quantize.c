@@ -1,6 +1,8 @@
-// Linear quantisation, and the products of quantised tensors, which sum exactly in int32.
+// Linear quantisation, and the products of quantised tensors.
+#include "compiler/lower/integer_product.h"
 #include "compiler/lower/window.h"
 
+enum { MATMUL, CONV };
 enum { BYTES = 1 << BF_I8 | 1 << BF_U8, QUANTIZED = BYTES | 1 << BF_I16 | 1 << BF_U16 };
 
 // A view of a scale or zero point that broadcasts to x: one value, one for each position along `axis`, or one for each
@@ -138,30 +140,25 @@ static bf_status align(bf_op *op, tensor *t, int axis) {
   return BF_OK;
 }
 
-static bf_status integer_matmul(bf_op *op, tensor *a, tensor *b, bf_node **out) {
-  BF_TRY(align(op, a, -2));
-  BF_TRY(align(op, b, -1));
-  return bf_matmul(op, centered(op, a->values, a->zero, BF_I32), centered(op, b->values, b->zero, BF_I32), BF_I32, out);
-}
-
 // Padding stands for the zero point, so that comes off first.
-static bf_status integer_conv(bf_op *op, tensor *x, tensor *w, bf_node *bias, bf_node **out) {
-  BF_REQUIRE(!bias || bias->dtype == BF_I32, "the bias must be int32");
-  BF_TRY(align(op, x, 1));
-  BF_TRY(align(op, w, 0));
-  return bf_convolve(op, centered(op, x->values, x->zero, BF_I32), centered(op, w->values, w->zero, BF_I32), bias,
-                     BF_I32, out);
+static bf_status integer_product(bf_op *op, tensor *a, tensor *b, bf_node **out) {
+  const bool is_conv = op->variant == CONV;
+  BF_TRY(align(op, a, is_conv ? 1 : -2));
+  BF_TRY(align(op, b, is_conv ? 0 : -1));
+  return bf_integer_product(op, centered(op, a->values, a->zero, BF_F16), centered(op, b->values, b->zero, BF_F16),
+                            is_conv, out);
 }
 
-enum { MATMUL, CONV };
-
-static bf_status integer_product(bf_op *op, tensor *a, tensor *b, bf_node *bias, bf_node **out) {
-  return op->variant == CONV ? integer_conv(op, a, b, bias, out) : integer_matmul(op, a, b, out);
+static bf_status add_conv_bias(bf_op *op, int input, bf_node **sum) {
+  bf_node *bias = NULL;
+  BF_TRY(bf_check_type(op, input, 1 << BF_I32));
+  BF_TRY(spread(op, op->inputs[input], &(*sum)->shape, 1, 0, &bias));
+  return bias ? bf_combine(op, BF_ADD, *sum, bias, sum) : BF_OK;
 }
 
 static bf_status lower_integer_product(bf_op *op) {
   bf_node **in = op->inputs;
-  return integer_product(op, &(tensor){in[0], NULL, in[2]}, &(tensor){in[1], NULL, in[3]}, NULL, &op->outputs[0]);
+  return integer_product(op, &(tensor){in[0], NULL, in[2]}, &(tensor){in[1], NULL, in[3]}, &op->outputs[0]);
 }
 
 // sum * (a_scale * b_scale / divisor), in float32. `divisor` may be NULL.
@@ -182,7 +179,8 @@ static bf_status lower_quantized_product(bf_op *op) {
   BF_TRY(bf_check_type(op, 7, BYTES));
   for (int i = 6; i <= 7; i++) BF_TRY(bf_check_one_element(op, i));
   if (op->variant == CONV) BF_TRY(bf_check_one_element(op, 1));
-  BF_TRY(integer_product(op, &a, &b, in[8], &sum));
+  BF_TRY(integer_product(op, &a, &b, &sum));
+  BF_TRY(add_conv_bias(op, 8, &sum));
   // The weights' first axis is the result's second.
   if (op->variant == CONV && b.scale->shape.rank > 0) b.scale = bf_take(op, b.scale, 1, 0);
   BF_TRY(rescale(op, sum, a.scale, b.scale, bf_reshape(op, in[6], &(bf_shape){0}), &sum));
@@ -192,7 +190,7 @@ static bf_status lower_quantized_product(bf_op *op) {
 
 static bf_status matmul_to_float(bf_op *op, tensor a, tensor b, int bias) {
   bf_node *sum = NULL;
-  BF_TRY(integer_matmul(op, &a, &b, &sum));
+  BF_TRY(integer_product(op, &a, &b, &sum));
   BF_TRY(rescale(op, sum, a.scale, b.scale, NULL, &sum));
   BF_TRY(bf_check_type(op, bias, BF_FLOATS));
   BF_TRY(bf_check_broadcasts(op, bias, &sum->shape));
@@ -215,7 +213,6 @@ static bf_status lower_dynamic_matmul(bf_op *op) {
 
 #define CONV_ATTRIBUTES BF_WINDOW_ATTRIBUTES " group"
 #define QUANTIZE_NOTE "To integers of 8 or 16 bits."
-#define INTEGER_NOTE "Sums in int32, without tensor cores."
 
 BF_OPERATORS(quantize) = {
     {"QuantizeLinear", lower_quantize, 2, 3, .attributes = "axis block_size output_dtype precision saturate",
@@ -225,12 +222,10 @@ BF_OPERATORS(quantize) = {
      .takes_values = true, .note = "Types of 2 and 4 bits and float8 only as constants."},
     {"DequantizeLinear", lower_dequantize, 2, 3, .attributes = "axis", .domain = BF_MICROSOFT, .takes_values = true},
     {"DynamicQuantizeLinear", lower_dynamic_quantize, 1, 1, .since = 11},
-    {"MatMulInteger", lower_integer_product, 2, 4, .variant = MATMUL, .since = 10, .note = INTEGER_NOTE},
-    {"ConvInteger", lower_integer_product, 2, 4, .attributes = CONV_ATTRIBUTES, .variant = CONV, .since = 10,
-     .note = INTEGER_NOTE},
-    {"QLinearMatMul", lower_quantized_product, 8, 8, .variant = MATMUL, .since = 10, .note = INTEGER_NOTE},
-    {"QLinearConv", lower_quantized_product, 8, 9, .attributes = CONV_ATTRIBUTES, .variant = CONV, .since = 10,
-     .note = INTEGER_NOTE},
-    {"MatMulIntegerToFloat", lower_matmul_to_float, 4, 7, .domain = BF_MICROSOFT, .note = INTEGER_NOTE},
-    {"DynamicQuantizeMatMul", lower_dynamic_matmul, 3, 5, .domain = BF_MICROSOFT, .note = INTEGER_NOTE},
+    {"MatMulInteger", lower_integer_product, 2, 4, .variant = MATMUL, .since = 10},
+    {"ConvInteger", lower_integer_product, 2, 4, .attributes = CONV_ATTRIBUTES, .variant = CONV, .since = 10},
+    {"QLinearMatMul", lower_quantized_product, 8, 8, .variant = MATMUL, .since = 10},
+    {"QLinearConv", lower_quantized_product, 8, 9, .attributes = CONV_ATTRIBUTES, .variant = CONV, .since = 10},
+    {"MatMulIntegerToFloat", lower_matmul_to_float, 4, 7, .domain = BF_MICROSOFT},
+    {"DynamicQuantizeMatMul", lower_dynamic_matmul, 3, 5, .domain = BF_MICROSOFT},
     {0}};

@@ -77,7 +77,7 @@ def evaluate(model: onnx.ModelProto, inputs: Inputs) -> list[Array]:
         folder = Path(scratch)
         onnx.save(model, folder / "model.onnx")
         words = [executable().parent / "tests" / "evaluate", folder / "model.onnx", folder / "out"]
-        done = subprocess.run([*words, *save_inputs(inputs, folder).values()], capture_output=True, text=True)
+        done = subprocess.run([*words, *save_inputs(inputs, folder).values()], capture_output=True, text=True, errors="replace", timeout=300)
         if done.returncode != 0:
             raise CommandError("evaluate", done.returncode, done.stderr)
         return [out.view(BFLOAT16) if out.dtype.kind == "V" else out for out in load_outputs(folder / "out")]

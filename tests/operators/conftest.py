@@ -17,7 +17,7 @@ def agree():
         model = g.model(*([outputs] if isinstance(outputs, str) else outputs))
         expected = reference(model, g.inputs) if expected is None else expected
         compare_all(evaluate(model, g.inputs), expected, TOLERANCE["model"])
-        if os.environ.get("BLOCKFUSE_TEST_ALL_KERNELS"):
+        if kernel or os.environ.get("BLOCKFUSE_TEST_ALL_KERNELS"):
             check(model, g.inputs, expected)
 
     return compare

@@ -229,3 +229,10 @@ def test_the_scores_of_multi_head_attention():
     model = g.model(g.multi("MultiHeadAttention", 4, *operands, num_heads=HEADS, mask_filter_value=-3.0, **MS)[3])
     model.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT  # ONNX Runtime cannot infer it
     compare_all(evaluate(model, g.inputs), reference(model, g.inputs), TOLERANCE["model"])
+
+
+def test_the_domain_need_not_be_imported():
+    g = Builder()
+    model = g.model(g.op("Gelu", g.input([5]), **MS))
+    del model.opset_import[1:]
+    compare_all(evaluate(model, g.inputs), reference(model, g.inputs), TOLERANCE["model"])

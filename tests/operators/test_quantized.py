@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from support import Builder
+from support import PRECISIONS, Builder, check
 
 MS = {"domain": "com.microsoft"}
 INT4 = helper.tensor_dtype_to_np_dtype(TensorProto.INT4)
@@ -122,3 +122,32 @@ def test_gather_of_quantized_rows(agree, bits, has_zeros):
         data, zeros = integers(g, [9, 8 * bits]), integers(g, [9, bits // 2])
     operands = data, g.feed(np.array([[0, 8], [-2, 3]])), scales(g, [9, 4]), zeros if has_zeros else None
     agree(g, g.op("GatherBlockQuantized", *operands, bits=8 if bits == 8 else 4, block_size=16, **MS))
+
+
+def extreme(g, shape):
+    """Odd values near the top, so that a float32 sum of many products would be rounded."""
+    return (255 - 2 * g.rng.integers(0, 4, shape)).astype(np.uint8)
+
+
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize("depth", [258, 300, 1111, 20000])
+def test_long_products_are_exact(agree, depth, known):
+    g = Builder()
+    a, b = extreme(g, [3, depth]), extreme(g, [depth, 5])
+    agree(g, g.op("MatMulInteger", g.feed(a), b if known else g.feed(b)), [a.astype(np.int32) @ b])
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_long_convolutions_are_exact(agree, groups):
+    g = Builder()
+    x, w = g.feed(extreme(g, [1, 70 * groups, 4, 4])), extreme(g, [4, 70, 3, 3])
+    agree(g, g.op("ConvInteger", x, w, group=groups, pads=[1] * 4))
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_integer_products_run_on_tensor_cores(precision):
+    g = Builder()
+    a, b = extreme(g, [64, 600]), extreme(g, [600, 64])
+    result = check(g.model(g.op("MatMulInteger", g.feed(a), b)), g.inputs, [a.astype(np.int32) @ b], precision=precision)
+    assert result.ran["counters"]["mma_flops"] >= 2 * 64 * 600 * 64
