@@ -1,6 +1,6 @@
 #include "codegen/program.h"
 
-enum { MAX_SLOTS = 4000, MAX_BODIES = 65535, DESCRIBED_NODES = 3 };
+enum { MAX_SLOTS = 4000, MAX_BODIES = 65535 };
 
 uint32_t bf_slot_of(const bf_plan *plan, const bf_buffer *buffer) {
   if (buffer->place == BF_IN_ARENA) return BF_SLOT_ARENA;
@@ -12,32 +12,6 @@ uint32_t bf_slot_of(const bf_plan *plan, const bf_buffer *buffer) {
 
 size_t bf_slot_count(const bf_plan *plan) {
   return BF_SLOT_FIRST_PORT + plan->inputs.count + plan->outputs.count + plan->states.count;
-}
-
-static int by_value(const void *a, const void *b) {
-  return (*(const size_t *)a > *(const size_t *)b) - (*(const size_t *)a < *(const size_t *)b);
-}
-
-void bf_op_origins(const bf_plan *plan, const bf_op *op, bf_origins *out) {
-  size_t *sorted = bf_alloc(op->origins.count, sizeof *sorted);
-  for (size_t j = 0; j < op->origins.count; j++) sorted[j] = op->origins.items[j];
-  qsort(sorted, op->origins.count, sizeof *sorted, by_value);
-  for (size_t j = 0; j < op->origins.count; j++) {
-    if (sorted[j] != (j ? sorted[j - 1] : 0)) BF_PUSH(*out, &plan->graph->origins.items[sorted[j]]);
-  }
-  free(sorted);
-}
-
-void bf_op_describe(bf_text *text, const bf_plan *plan, const bf_op *op) {
-  bf_origins origins = {0};
-  bf_op_origins(plan, op, &origins);
-  if (origins.count == 0) bf_text_printf(text, "a copy");
-  for (size_t j = 0; j < origins.count && j < DESCRIBED_NODES; j++) {
-    bf_text_printf(text, "%s", j ? ", " : "");
-    bf_text_quote(text, *origins.items[j]->name ? origins.items[j]->name : origins.items[j]->op);
-  }
-  if (origins.count > DESCRIBED_NODES) bf_text_printf(text, " and %zu more", origins.count - DESCRIBED_NODES);
-  BF_RELEASE(origins);
 }
 
 bf_status bf_program_make(bf_plan *plan, bf_program *program) {

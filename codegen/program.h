@@ -33,10 +33,4 @@ void bf_write_tasks(bf_program *program);
 uint32_t bf_slot_of(const bf_plan *plan, const bf_buffer *buffer);
 size_t bf_slot_count(const bf_plan *plan);
 
-typedef BF_VECTOR(const bf_origin *) bf_origins;
-// Appends the ONNX nodes that an operator computes, each once, in the model's order.
-void bf_op_origins(const bf_plan *plan, const bf_op *op, bf_origins *out);
-// Appends a few of their names, quoted.
-void bf_op_describe(bf_text *text, const bf_plan *plan, const bf_op *op);
-
 #endif

@@ -207,6 +207,12 @@ typedef struct bf_tile {
 } bf_tile;
 bf_tile bf_op_tile(const bf_op *op, int64_t tile);
 
+typedef BF_VECTOR(const bf_origin *) bf_origins;
+// Appends the ONNX nodes that an operator computes, each once, in the model's order.
+void bf_op_origins(const bf_plan *plan, const bf_op *op, bf_origins *out);
+// Appends a few of their names, quoted.
+void bf_op_describe(bf_text *text, const bf_plan *plan, const bf_op *op);
+
 // Appends the text form of as much of the plan as there is.
 void bf_plan_print(bf_text *text, const bf_plan *plan);
 // Appends a name such as "gemm_f16_64x32".

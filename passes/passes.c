@@ -11,6 +11,7 @@ static const struct {
     {"prune", bf_prune_pass},       {"layout", bf_layout_pass}, {"narrow", bf_narrow_pass},
     {"pack", bf_pack_pass},         {"select", bf_select_pass}, {"depend", bf_depend_pass},
     {"schedule", bf_schedule_pass}, {"waits", bf_waits_pass},   {"memory", bf_memory_pass},
+    {"check", bf_check_pass},
 };
 
 enum { WAVE_VEUS_PER_CAPACITY = 32, MAX_CAPACITY = 1 << 20 };

@@ -23,6 +23,7 @@ BF_MUST_USE bf_status bf_depend_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_schedule_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_waits_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_memory_pass(bf_plan *plan);
+BF_MUST_USE bf_status bf_check_pass(bf_plan *plan);
 
 // What one pass has that others need.
 
