@@ -83,11 +83,32 @@ static bf_status evaluate(trial *t) {
   return status;
 }
 
+static const bf_node *find_port(const bf_port *ports, size_t count, const char *name) {
+  for (size_t i = 0; i < count; i++)
+    if (strcmp(ports[i].name, name) == 0) return ports[i].node;
+  return NULL;
+}
+
+static bf_status refuse_growing_states(trial *t) {
+  for (size_t i = 0; i < t->compile.states.count; i++) {
+    const bf_state_option *state = &t->compile.states.items[i];
+    const bf_node *before = find_port(t->graph.inputs.items, t->graph.inputs.count, state->input);
+    const bf_node *after = find_port(t->graph.outputs.items, t->graph.outputs.count, state->output);
+    if (before && after && !bf_shape_equal(&before->shape, &after->shape))
+      return bf_bad_input(
+          "%s: output %s has another shape than its input, so it cannot be compared with their state. "
+          "Verify without --state.",
+          t->model_path, bf_quoted(state->output, &t->arena));
+  }
+  return BF_OK;
+}
+
 static bf_status prepare(trial *t) {
   if (t->set) BF_TRY(bf_case_read(t->set, t->model_path, &t->arena, &t->inputs, &t->expected));
   for (size_t i = 0; i < t->options->inputs->count; i++) BF_PUSH(t->inputs, t->options->inputs->items[i]);
   bind_options(t);
   BF_TRY(bf_import(t->model_path, &t->compile, &t->graph));
+  BF_TRY(refuse_growing_states(t));
   if (!t->set) BF_TRY(evaluate(t));
   if (t->expected.count != t->graph.outputs.count)
     return bf_bad_input("%s: the model has %zu outputs, and the folder has %zu. Give each an output_N.pb.", t->set,
@@ -103,11 +124,7 @@ static bf_status find_result(trial *t, const bf_named_tensor *expected, size_t *
     size_t index = 0;
     BF_TRY(bf_model_find(t->runner.model, BF_ROLE_STATE, t->compile.states.items[i].input, &index));
     *result = &t->runner.states[index];
-    if (bf_shape_equal(&(*result)->shape, &expected->tensor.shape)) return BF_OK;
-    return bf_bad_input(
-        "%s: output %s grows in the ONNX graph, and as a state it does not, so the two cannot be "
-        "compared. Verify without --state.",
-        t->model_path, bf_quoted(expected->name, &t->arena));
+    return BF_OK;
   }
   if (*plain == bf_model_port_count(t->runner.model, BF_ROLE_OUTPUT))
     return bf_fail(BF_CODE_FAILED, "the compiled model lacks output %s.", bf_quoted(expected->name, &t->arena));

@@ -14,7 +14,8 @@ static bf_status bench(bf_request *request, cJSON *report) {
     bf_request_choose_target(request);
   }
   const bf_bench_options options = {&request->compile, !request->has_level, &request->inputs,
-                                    request->runs ? request->runs : DEFAULT_RUNS};
+                                    request->runs ? request->runs : DEFAULT_RUNS, request->timeline};
+  if (request->timeline) BF_TRY(bf_request_check_output(request, request->timeline));
   return bf_bench(request->path, &options, report);
 }
 

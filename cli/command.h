@@ -13,12 +13,13 @@ enum {
   BF_FLAGS_INPUT = 1 << 4,
   BF_FLAGS_DEVICE = 1 << 5,
   BF_FLAGS_RUNS = 1 << 6,
-  BF_FLAGS_TOLERANCE = 1 << 7
+  BF_FLAGS_TOLERANCE = 1 << 7,
+  BF_FLAGS_RECORD = 1 << 8
 };
 
 typedef struct bf_request {
   bf_arena arena;
-  const char *path, *output;
+  const char *path, *output, *timeline;
   bool json, help, has_level;
   const char *compile_flag;  // the first one given that only an ONNX file can use
   bf_options compile;
@@ -48,6 +49,8 @@ void bf_request_free(bf_request *request);
 void bf_request_choose_target(bf_request *request);
 // Refuses flags that a compiled model cannot follow.
 BF_MUST_USE bf_status bf_request_expect_no_compile(const bf_request *request);
+// Refuses a path that cannot be written, or that holds a model or its data. Called first, so that a slip costs no time.
+BF_MUST_USE bf_status bf_request_check_output(const bf_request *request, const char *path);
 void bf_print_help(const bf_command *command);
 
 // Prints a line on stderr, after "blockfuse: ".

@@ -169,6 +169,7 @@ static bf_status read_db(bf_request *request, const char *path) {
   }
 
 TEXT_FLAG(read_output, output)
+TEXT_FLAG(read_timeline, timeline)
 TEXT_FLAG(read_target, compile.target)
 TEXT_FLAG(read_position, compile.position)
 TEXT_FLAG(read_emit, compile.emit_folder)
@@ -178,6 +179,7 @@ COUNT_FLAG(read_sms, run.emulator.sm_count, MOST_SMS)
 COUNT_FLAG(read_runs, runs, MOST_RUNS)
 SWITCH_FLAG(read_no_cache, compile.no_cache)
 SWITCH_FLAG(read_check, run.emulator.check)
+SWITCH_FLAG(read_record, compile.timeline)
 SWITCH_FLAG(read_json, json)
 SWITCH_FLAG(read_help, help)
 
@@ -205,11 +207,13 @@ const bf_flag bf_flags[] = {
     {"--db", "FILE", BF_FLAGS_COMPILE, read_db, "a kernel database; not read by this version"},
     {"--emit", "DIR", BF_FLAGS_COMPILE, read_emit, "keep the CUDA source, the PTX, the cubin and the IR there"},
     {"--no-cache", NULL, BF_FLAGS_COMPILE, read_no_cache, "ignore cached NVRTC results"},
+    {"--timeline", NULL, BF_FLAGS_RECORD, read_record, "record when each rTask waits and works, for `run --timeline`"},
     {"--device", devices, BF_FLAGS_DEVICE, read_device, "auto emulates if no GPU can run the model (default: auto)"},
     {"--check", NULL, BF_FLAGS_DEVICE, read_check, "emulate, and look for races and stray or unwritten memory"},
     {"--seed", "N", BF_FLAGS_DEVICE, read_seed, "picks the emulator's interleaving, and random inputs (default: 0)"},
     {"--sms", "N", BF_FLAGS_DEVICE, read_sms, "emulate a GPU with this many SMs (default: the target's)"},
     {"--runs", "N", BF_FLAGS_RUNS, read_runs, "how often to run the model"},
+    {"--timeline", "FILE.json", BF_FLAGS_RUNS, read_timeline, "write a run's rTasks as a trace, for Perfetto"},
     {"--tolerance", "X", BF_FLAGS_TOLERANCE, read_tolerance, "the largest relative L2 error (default: by precision)"},
     {"--json", NULL, BF_FLAGS_COMMON, read_json, "print one JSON object on stdout, and nothing else"},
     {"--help", NULL, BF_FLAGS_COMMON, read_help, "show this help; also -h"},

@@ -97,7 +97,7 @@ void bf_request_choose_target(bf_request *request) {
   if (request->compile.target) return;
   bf_device gpu;
   bf_status absent = bf_device_probe(0, &gpu);
-  const bf_target *target = absent ? NULL : bf_target_like(gpu.sm, gpu.sm_count);
+  const bf_target *target = absent ? NULL : bf_target_like(gpu.name, gpu.sm, gpu.sm_count);
   if (target) request->compile.target = target->name;
   if (!target && !absent)
     bf_notify(bf_arena_printf(&request->arena,

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "api/npy.h"
+#include "api/timeline.h"
 #include "cli/command.h"
 
 typedef BF_VECTOR(bf_draft) draft_list;
@@ -33,6 +34,15 @@ static bf_status draft_results(bf_request *request, const bf_runner *runner, bf_
   return BF_OK;
 }
 
+// It may lie in the folder of the outputs, which is why it is checked only now.
+static bf_status draft_timeline(const bf_request *request, const bf_runner *runner, draft_list *drafts) {
+  bf_draft draft;
+  BF_TRY(bf_request_check_output(request, request->timeline));
+  BF_TRY(bf_timeline_draft(runner->session, request->timeline, &draft));
+  BF_PUSH(*drafts, draft);
+  return BF_OK;
+}
+
 // All files are on disk before the first replaces an old one, so a full disk never leaves a mix of two runs.
 static bf_status write_results(bf_request *request, const bf_runner *runner, cJSON *report) {
   const bool is_new = access(request->output, F_OK) != 0;
@@ -40,6 +50,7 @@ static bf_status write_results(bf_request *request, const bf_runner *runner, cJS
   draft_list drafts = {0};
   bf_status status = draft_results(request, runner, BF_ROLE_OUTPUT, &drafts, report);
   if (!status) status = draft_results(request, runner, BF_ROLE_STATE, &drafts, report);
+  if (!status && request->timeline) status = draft_timeline(request, runner, &drafts);
   for (size_t i = 0; i < drafts.count; i++) {
     if (!status) status = bf_draft_commit(&drafts.items[i]);
     bf_draft_discard(&drafts.items[i]);
@@ -52,6 +63,7 @@ static bf_status write_results(bf_request *request, const bf_runner *runner, cJS
 static bf_status run_on(bf_runner *runner, bf_request *request, cJSON *report) {
   BF_TRY(bf_runner_open(runner, request->path, &request->run));
   bf_status status = check_names(runner->model, &request->inputs);
+  if (!status && request->timeline) status = bf_timeline_expect(runner->model);
   if (!status) status = bf_runner_bind(runner, &request->inputs);
   for (int64_t i = 0; i < bf_max(request->runs, 1) && !status; i++) status = bf_runner_run(runner);
   BF_TRY(bf_status_prefix(status, "%s", request->path));

@@ -73,6 +73,7 @@ bf_status bf_package_write(const bf_program *program, const bf_device_code *code
                           .sm_count = (uint32_t)plan->target->sms,
                           .registers = code->registers,
                           .control_bytes = program->control_bytes,
+                          .timeline_offset = program->timeline_offset,
                           .arena_bytes = (uint64_t)plan->arena_bytes,
                           .launches = program->launches,
                           .launch_count = plan->segments.count,

@@ -18,7 +18,7 @@ typedef struct bf_program {
   bf_call *calls;             // for each operator
   BF_VECTOR(uint64_t) table;  // of tasks, as kerneldb/kernels/task.cuh reads it
   bf_launch *launches;        // for each segment
-  uint64_t control_bytes;
+  uint64_t control_bytes, timeline_offset;
 } bf_program;
 
 // The caller frees the program, after a failure too.

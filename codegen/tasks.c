@@ -78,6 +78,9 @@ void bf_write_tasks(bf_program *program) {
   const bf_plan *plan = program->plan;
   tabler t = {program, plan, bf_alloc(plan->counters.count, sizeof(uint32_t))};
   reserve_control(program, sizeof(bf_device_error), CACHE_LINE);
+  if (plan->options->timeline)  // next, because task.cuh has its offset as a constant
+    program->timeline_offset =
+        reserve_control(program, (int64_t)(plan->tasks.count * sizeof(bf_task_stamps)), CACHE_LINE);
   place_counters(&t);
   for (size_t j = 0; j < plan->segments.count; j++) {
     const bf_segment *segment = &plan->segments.items[j];

@@ -40,6 +40,7 @@ typedef struct bf_options {
   int veus, resource_capacity;  // 0 for the target's own
   const char *emit_folder;
   bool no_cache;
+  bool timeline;  // the kernels record when each task starts, finishes waiting and ends
 } bf_options;
 
 #endif

@@ -1,5 +1,6 @@
 #include "kerneldb/target.h"
 
+#include <string.h>
 #include <strings.h>
 
 #include "base/memory.h"
@@ -30,9 +31,10 @@ bf_status bf_target_find(const char *name, const bf_target **target) {
 
 static int distance(const bf_target *target, int sms) { return target->sms > sms ? target->sms : sms - target->sms; }
 
-const bf_target *bf_target_like(int sm, int sms) {
+const bf_target *bf_target_like(const char *name, int sm, int sms) {
   const bf_target *best = NULL;
   for (size_t j = 0; j < BF_COUNT(targets); j++) {
+    if (targets[j].sm == sm && targets[j].sms == sms && strcasestr(name, targets[j].name)) return &targets[j];
     if (targets[j].sm == sm && (!best || distance(&targets[j], sms) < distance(best, sms))) best = &targets[j];
   }
   return best;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "api/timeline.h"
 #include "compiler/onnx/import.h"
 #include "measure/timing.h"
 #include "runtime/model.h"
@@ -103,6 +104,23 @@ static cJSON *describe(contender *c) {
   return row;
 }
 
+static bf_status write_timeline(contender *c, const char *path) {
+  bf_samples unused = {0};
+  bf_status status = bf_time_runs(c->runner.session, false, 1, &unused);
+  BF_RELEASE(unused);
+  bf_draft draft;
+  BF_TRY(status ? status : bf_timeline_draft(c->runner.session, path, &draft));
+  return bf_draft_commit(&draft);
+}
+
+// The stamps cost time, so the model that has them is not one of those that are timed.
+static bf_status compile_with_timeline(contender *c, const char *path, const bf_bench_options *options) {
+  bf_options stamped = *options->compile;
+  stamped.timeline = true;
+  BF_TRY(compile_level(c, path, &stamped, stamped.level));
+  return bf_status_prefix(prepare(c, options->inputs), "%s", path);
+}
+
 static bf_status bench_on_gpu(const char *path, bool is_compiled, const bf_bench_options *options, contender *all,
                               cJSON *report) {
   static const bf_level levels[LEVEL_COUNT] = {BF_LEVEL_0, BF_LEVEL_1, BF_LEVEL_2, BF_LEVEL_AUTO};
@@ -113,7 +131,11 @@ static bf_status bench_on_gpu(const char *path, bool is_compiled, const bf_bench
                : compile_level(&all[i], path, options->compile, count > 1 ? levels[i] : options->compile->level));
     BF_TRY(bf_status_prefix(prepare(&all[i], options->inputs), "%s", path));
   }
+  if (options->timeline)
+    BF_TRY(is_compiled ? bf_status_prefix(bf_timeline_expect(all->runner.model), "%s", path)
+                       : compile_with_timeline(&all[count], path, options));
   BF_TRY(bf_status_prefix(time_all(all, count, options->runs), "%s", path));
+  if (options->timeline) BF_TRY(write_timeline(is_compiled ? all : &all[count], options->timeline));
   cJSON_AddStringToObject(report, "device", "gpu");
   cJSON_AddStringToObject(report, "device_name", bf_device_name(all->runner.device));
   cJSON_AddNumberToObject(report, "runs", options->runs);
@@ -139,9 +161,9 @@ bf_status bf_bench(const char *path, const bf_bench_options *options, cJSON *rep
   BF_TRY(bf_file_map(path, &file));
   bf_file_unmap(&file);
   BF_TRY(need_gpu());
-  contender all[LEVEL_COUNT] = {0};
+  contender all[LEVEL_COUNT + 1] = {0};  // and one for the timeline
   bf_status status = bench_on_gpu(path, bf_is_bfm(path), options, all, report);
-  for (contender *c = all; c < all + LEVEL_COUNT; c++) {
+  for (contender *c = all; c < all + BF_COUNT(all); c++) {
     for (size_t i = 0; i < c->buffers.count; i++) bf_device_free(c->runner.device, c->buffers.items[i]);
     bf_runner_close(&c->runner);
     BF_RELEASE(c->buffers);

@@ -29,6 +29,12 @@ typedef struct bf_device_error {
   uint32_t unused;
 } bf_device_error;
 
+// When a task started, finished waiting and ended, in nanoseconds of %globaltimer, and where it ran.
+typedef struct bf_task_stamps {
+  uint64_t start, waited, end;
+  uint32_t block, sm;
+} bf_task_stamps;
+
 // An input, an output or a state. A state is zeroed when a session starts, and lives on the device.
 typedef struct bf_artifact_port {
   const char *name;
@@ -69,7 +75,7 @@ typedef struct bf_tensor_note {
 } bf_tensor_note;
 
 typedef struct bf_operator_note {
-  const char *name;  // its ONNX nodes
+  const char *name;  // its ONNX nodes, quoted for printing
   uint32_t first_tensor, tensor_count;
 } bf_operator_note;
 
@@ -83,6 +89,7 @@ typedef struct bf_artifact {
   uint32_t sm_count;   // of the target, which the emulator copies
   uint32_t registers;  // for each thread, in the hungriest entry point
   uint64_t control_bytes, arena_bytes;
+  uint64_t timeline_offset;  // of a bf_task_stamps for each task in the control block, or 0
   const bf_artifact_port *inputs, *outputs, *states;
   const bf_launch *launches;  // run in order; there may be none
   // Notes are for messages and the emulator's checkers. The PTX marks where a task starts and ends with the comments

@@ -147,6 +147,7 @@ static void code_artifact(codec *c, bf_artifact *a) {
   code_u32(c, &a->registers);
   code_u64(c, &a->control_bytes);
   code_u64(c, &a->arena_bytes);
+  code_u64(c, &a->timeline_offset);
   require(c, a->sm < 1000 && a->sm_count <= 65536, "its target is impossible");
   require(c, a->control_bytes <= most_slot_bytes && a->arena_bytes <= most_slot_bytes, "it needs impossible memory");
   CODE_LIST(c, a->inputs, a->input_count, code_port);
@@ -156,6 +157,10 @@ static void code_artifact(codec *c, bf_artifact *a) {
   CODE_LIST(c, a->task_notes, a->task_count, code_task);
   CODE_LIST(c, a->operator_notes, a->operator_count, code_operator);
   CODE_LIST(c, a->tensor_notes, a->tensor_count, code_tensor);
+  require(c,
+          a->timeline_offset <= a->control_bytes &&
+              (!a->timeline_offset || a->task_count * sizeof(bf_task_stamps) <= a->control_bytes - a->timeline_offset),
+          "its timeline is out of place");
 }
 
 static const char *check_indices(const bf_artifact *a) {

@@ -121,9 +121,8 @@ bf_status bf_session_run(bf_session *session, bf_stream stream) {
 static bf_status describe(const bf_artifact *artifact, bf_device_error error) {
   bf_text place = {0};
   if (error.task < artifact->task_count) {
-    bf_text_printf(&place, "node ");
-    bf_text_quote(&place, artifact->operator_notes[artifact->task_notes[error.task].op].name);
-    bf_text_printf(&place, ", tile %u", artifact->task_notes[error.task].tile);
+    const bf_task_note *note = &artifact->task_notes[error.task];
+    bf_text_printf(&place, "node %s, tile %u", artifact->operator_notes[note->op].name, note->tile);
   } else {
     bf_text_printf(&place, "rTask %u", error.task);
   }

@@ -30,6 +30,20 @@ struct bf_buffers {
   BF_INLINE u64 resolve(u64 word) const { return slot[word >> 48] + (word << 16 >> 16); }
 };
 
+// With BF_TIMELINE, the control block has a bf_task_stamps of four words for each task, from its second cache line on.
+enum bf_moment { BF_STARTED, BF_WAITED, BF_ENDED };
+
+BF_INLINE void bf_stamp(const bf_buffers &buffers, u32 task, bf_moment moment) {
+  if (!BF_TIMELINE || threadIdx.x != 0) return;
+  bf_global<u64> stamps = bf_global<u64>{buffers.control() + 128} + 4 * task;
+  u64 now;
+  u32 sm;
+  asm volatile("mov.u64 %0, %%globaltimer; mov.u32 %1, %%smid;" : "=l"(now), "=r"(sm)::"memory");
+  bf_store(stamps + (u32)moment, now);
+  if (moment == BF_STARTED) bf_store(stamps + (u32)BF_WAITED, now);  // stands if the task has no wait
+  if (moment == BF_ENDED) bf_store(stamps + 3, blockIdx.x | (u64)sm << 32);
+}
+
 template <bool WAITS>
 struct bf_task {
   const bf_buffers &buffers;
@@ -97,6 +111,8 @@ struct bf_task {
     for (u32 word = first + bf_thread(); word < first + header().wait_count; word += BF_THREADS) {
       spin(bf_bitcast<bf_wait>(word < BF_FETCHED_WORDS ? words[word] : buffers.word(record + word)));
     }
+    if (BF_TIMELINE) __syncthreads();
+    bf_stamp(buffers, id, BF_WAITED);
     __syncthreads();
   }
 
@@ -133,7 +149,10 @@ BF_INLINE void bf_run_operator(const bf_buffers &buffers, u32 record, Body body)
   __syncthreads();
   bf_task<false> task = {buffers, words, record, ((const bf_header *)words)->task + blockIdx.x, blockIdx.x, 0};
   task.begin();
+  bf_stamp(buffers, task.id, BF_STARTED);
   body(task);
+  if (BF_TIMELINE) __syncthreads();
+  bf_stamp(buffers, task.id, BF_ENDED);
   task.end();
 }
 
@@ -165,11 +184,13 @@ BF_INLINE void bf_run_lists(const bf_buffers &buffers, u32 launch, Dispatch disp
     record = __reduce_min_sync(~0u, cursor);
     bf_fetch next(buffers, record);
     task.begin();
+    bf_stamp(buffers, task.id, BF_STARTED);
     dispatch(task, header->body);
     u32 signal = header->signal;
     half ^= BF_FETCHED_WORDS * 8;
     next.land(buffers, bf_shared_at<u64>(half));
     __syncthreads();
+    bf_stamp(buffers, task.id, BF_ENDED);
     if (WAITS && signal && threadIdx.x == 0) {
       asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(buffers.control() + signal) : "memory");
     }

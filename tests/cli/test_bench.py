@@ -37,7 +37,12 @@ def test_its_table_names_the_gpu(small, mock_gpu):
 
 @pytest.mark.parametrize(
     ("gpu", "target"),
-    [("none", "h100"), ("NVIDIA H200,90,132", "h200"), ("NVIDIA A100-SXM4-80GB,80,108", "a100"), ("NVIDIA L40S,89,142", "l40s")],
+    [
+        ("none", "h100"),
+        ("NVIDIA H200,90,132", "h200"),
+        ("NVIDIA A100-SXM4-80GB,80,108", "a100"),
+        ("NVIDIA L40S,89,142", "l40s"),
+    ],
 )
 def test_the_target_defaults_to_the_gpu_present(tmp_path, small, mock_gpu, gpu, target):
     assert cli("compile", small.onnx, "-o", tmp_path / "m.bfm", "--dim", "batch=2", env=mock_gpu(gpu)).returncode == 0

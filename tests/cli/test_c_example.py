@@ -18,7 +18,9 @@ def test_the_example_prints_the_right_values(small):
     lines = output_of(BUILD / "run_model", small.bfm).splitlines()[1:]
     expected = reference(small.proto, {"x": np.arange(16, dtype=np.float32).reshape(2, 8) / 100})
     for line, array in zip(lines, expected, strict=True):
-        np.testing.assert_allclose([float(word) for word in line.split("[2, 600]:")[1].split()], array[0, :8], rtol=1e-3)
+        np.testing.assert_allclose(
+            [float(word) for word in line.split("[2, 600]:")[1].split()], array[0, :8], rtol=1e-3
+        )
 
 
 def test_the_library_exports_its_header_and_needs_only_the_c_library():

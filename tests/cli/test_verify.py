@@ -102,3 +102,9 @@ def test_a_state_is_compared_with_its_output(tmp_path):
     total = g.op("Add", g.input([40], name="total"), g.input([40]))
     report = call("verify", save(g.model(total, g.op("Neg", total)), tmp_path), state={total: "total"})
     assert [row["passed"] for row in report["outputs"]] == [True, True]
+
+
+def test_a_state_that_grows_is_refused(tmp_path):
+    g = Builder()
+    present = g.op("Concat", g.input([4, 8], name="past"), g.input([1, 8]), axis=0)
+    assert "without --state" in refusal("verify", save(g.model(present), tmp_path), "--state", f"{present}=past")

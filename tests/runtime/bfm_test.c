@@ -33,7 +33,7 @@ static void gives_back_what_was_written(void **state) {
   assert_true(a->launches[0].map_count == 2 && a->launches[0].maps[0].offset == 16 && a->launches[1].map_count == 0);
   assert_true(map->slot == BF_SLOT_FIRST_PORT && map->dims[0] == 32 && map->strides[1] == 128 && map->box[1] == 2);
   assert_true(a->task_count == 2 && a->task_notes[1].op == 1 && a->task_notes[1].tile == 5);
-  assert_string_equal(a->operator_notes[1].name, "look\nup");
+  assert_string_equal(a->operator_notes[1].name, "\"lookup\"");
   assert_true(a->tensor_notes[0].written && !a->tensor_notes[1].written && a->tensor_notes[1].bytes == 12);
   assert_true(a->ptx.size == 64 && strlen(a->ptx.data) == 64 && a->cubin.size == 5 && a->weights.size == 16);
   assert_true(((const float *)a->weights.data)[3] == 7 && *(const float *)a->tasks.data == 0.5F);

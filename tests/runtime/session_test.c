@@ -126,7 +126,7 @@ static void reports_a_device_error_once_and_runs_on(void **state) {
   static const struct {
     int32_t index;
     const char *message;
-  } cases[] = {{4, "node \"look\\x0aup\", tile 5: an index is out of range"}, {-1, "the wait on counter 7 timed out"}};
+  } cases[] = {{4, "node \"lookup\", tile 5: an index is out of range"}, {-1, "the wait on counter 7 timed out"}};
   for (size_t i = 0; i < BF_COUNT(cases); i++) {
     toy.index = cases[i].index;
     bf_expect_ok(bf_session_run(toy.session, NULL));

@@ -20,7 +20,7 @@ bf_artifact bf_toy_artifact(int sm, int launches) {
                                                    {BF_SLOT_FIRST_PORT, BF_F32, 2, 0, {32, 2}, {4, 128}, {32, 2}}}},
                                          {"second", 2, 32, .argument = ARGUMENT}};
   static const bf_task_note task_notes[] = {{0, 0}, {1, 5}};
-  static const bf_operator_note operator_notes[] = {{"add", 0, 1}, {"look\nup", 1, 1}};
+  static const bf_operator_note operator_notes[] = {{"add", 0, 1}, {"\"lookup\"", 1, 1}};
   static const bf_tensor_note tensor_notes[] = {{BF_SLOT_ARENA, true, 0, 256}, {BF_SLOT_WEIGHTS, false, 4, 12}};
   return (bf_artifact){.target = sm == 90 ? "h100" : "a100",
                        .sm = (uint32_t)sm,

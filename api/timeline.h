@@ -1,0 +1,12 @@
+// The stamps that a model compiled with --timeline leaves at each run, as a trace for Perfetto or chrome://tracing.
+#ifndef BF_API_TIMELINE_H
+#define BF_API_TIMELINE_H
+
+#include "base/file.h"
+
+// Fails unless the model was compiled with a timeline.
+BF_MUST_USE bf_status bf_timeline_expect(const bf_model *model);
+// For the session's last run, which has ended. The caller commits or discards *draft.
+BF_MUST_USE bf_status bf_timeline_draft(const bf_session *session, const char *path, bf_draft *draft);
+
+#endif
