@@ -6,10 +6,13 @@
 #include "kerneldb/target.h"
 #include "runtime/bfm.h"
 
-static const bf_artifact_port *ports_of(bf_arena *arena, const bf_port *ports, size_t count) {
+static const bf_artifact_port *ports_of(const bf_plan *plan, bf_arena *arena, const bf_port *ports, size_t count) {
   bf_artifact_port *out = bf_arena_alloc(arena, count, sizeof *out);
-  for (size_t j = 0; j < count; j++)
-    out[j] = (bf_artifact_port){ports[j].name, ports[j].node->dtype, ports[j].node->shape};
+  for (size_t j = 0; j < count; j++) {
+    const bf_buffer *buffer = bf_buffer_find(plan, ports[j].node);
+    bool is_state = buffer && buffer->place == BF_IN_STATE;  // a cache may be narrowed
+    out[j] = (bf_artifact_port){ports[j].name, is_state ? buffer->dtype : ports[j].node->dtype, ports[j].node->shape};
+  }
   return out;
 }
 
@@ -17,9 +20,9 @@ static void add_ports(bf_artifact *artifact, const bf_plan *plan, bf_arena *aren
   bf_port *states = bf_arena_alloc(arena, plan->states.count, sizeof *states);
   for (size_t j = 0; j < plan->states.count; j++)
     states[j] = (bf_port){plan->states.items[j].name, plan->states.items[j].input};
-  artifact->inputs = ports_of(arena, plan->inputs.items, artifact->input_count = plan->inputs.count);
-  artifact->outputs = ports_of(arena, plan->outputs.items, artifact->output_count = plan->outputs.count);
-  artifact->states = ports_of(arena, states, artifact->state_count = plan->states.count);
+  artifact->inputs = ports_of(plan, arena, plan->inputs.items, artifact->input_count = plan->inputs.count);
+  artifact->outputs = ports_of(plan, arena, plan->outputs.items, artifact->output_count = plan->outputs.count);
+  artifact->states = ports_of(plan, arena, states, artifact->state_count = plan->states.count);
 }
 
 static void add_notes(bf_artifact *artifact, const bf_program *program, bf_arena *arena) {

@@ -4,7 +4,12 @@
 
 #include "codegen/writer.h"
 
-static const char *const math_types[] = {"bf_tf32x3_math", "bf_tf32_math", "bf_f16_math", "bf_bf16_math"};
+enum { MAX_LIGHT_SIZE = 24 };
+
+const char *bf_math_type(bf_math math) {
+  static const char *const types[] = {"bf_tf32x3_math", "bf_tf32_math", "bf_f16_math", "bf_bf16_math"};
+  return types[math];
+}
 
 // A matrix as the kernel walks it: tiles pad both of its sides.
 typedef struct matrix {
@@ -40,22 +45,37 @@ static void write_chunk_store(bf_writer *w, const bf_expr *lanes, const char *to
   bf_text_free(&text);
 }
 
+static void write_chunk(bf_writer *w, const matrix *m, bf_expr value, bf_expr inside, bool copied) {
+  bf_expr lanes[BF_MAX_LANES] = {0};
+  chunk_lanes(w, m, value, inside, lanes);
+  if (!copied || !lanes[0] || lanes[0]->op != BF_LOAD) {
+    write_chunk_store(w, lanes, "to");
+    return;
+  }
+  bf_compute(w, lanes[0]->args, 2);
+  bf_line(w, "bf_copy(to, %s, %s, %s);", bf_array_of(w, lanes[0]->node)->name, bf_name(w, lanes[0]->args[1]),
+          bf_name(w, lanes[0]->args[0]));
+}
+
 static void write_streamed(bf_writer *w, const matrix *m) {
   const bf_operand *operand = m->operand;
+  bool mixed = operand->copied && operand->value->op == BF_SELECT;
   bf_open(w, "const auto %s = bf_moves<%s%s%s>([&](u32 to, int batch, int row, int chunk)", m->name,
-          operand->copied ? "BF_COPIED" : "BF_COMPUTED", operand->across ? " | BF_ACROSS" : "",
+          operand->copied && !mixed ? "BF_COPIED" : "BF_COMPUTED", operand->across ? " | BF_ACROSS" : "",
           operand->constant ? " | BF_CONSTANT" : "");
   bf_expr row = bf_variable(w, m->row_slot, "row", bf_round_up(m->rows, m->tile_rows));
   bf_expr inside = bf_within(w->pool, row, 0, m->rows);
-  bf_expr lanes[BF_MAX_LANES] = {0};
-  chunk_lanes(w, m, bf_lane(w, bf_lower(w, operand->value, NULL), m->row_slot, row, inside), inside, lanes);
-  if (operand->copied && lanes[0] && lanes[0]->op == BF_LOAD) {
-    bf_compute(w, lanes[0]->args, 2);
-    bf_line(w, "bf_copy(to, %s, %s, %s);", bf_array_of(w, lanes[0]->node)->name, bf_name(w, lanes[0]->args[1]),
-            bf_name(w, lanes[0]->args[0]));
-  } else {
-    write_chunk_store(w, lanes, "to");
+  bf_expr value = bf_lane(w, bf_lower(w, operand->value, NULL), m->row_slot, row, inside);
+  if (mixed && value->op == BF_SELECT) {  // rows past the end take the copy too, which fills them with zeros
+    bf_expr copies = bf_binary(w->pool, BF_OR, value->args[0], bf_unary(w->pool, BF_NOT, inside));
+    bf_compute(w, &copies, 1);
+    bf_open(w, "if (%s)", bf_name(w, copies));
+    write_chunk(w, m, value->args[1], inside, true);
+    bf_line(w, "return;");
+    bf_close(w, "");
+    value = value->args[2];
   }
+  write_chunk(w, m, value, inside, operand->copied && !mixed);
   bf_close(w, ");");
 }
 
@@ -85,18 +105,38 @@ static void write_resident(bf_writer *w, const matrix *m) {
   bf_close(w, ");");
 }
 
-static void write_epilogue(bf_writer *w) {
+static bool is_light(const bf_op *op) {
+  bf_exprs all = {0};
+  for (size_t j = 0; j < op->stores.count; j++) bf_expr_list(&op->stores.items[j].value, 1, &all);
+  size_t size = 0;
+  for (size_t j = 0; j < all.count; j++)
+    size += all.items[j]->op >= BF_SQRT && all.items[j]->op <= BF_ATANH ? MAX_LIGHT_SIZE : 1;
+  BF_RELEASE(all);
+  return size <= MAX_LIGHT_SIZE;
+}
+
+// The stores of values, or else those of a split's statistics, which are sums[0] and sums[1].
+static void write_product_stores(bf_writer *w, bool values) {
   const bf_op *op = w->op;
-  int width = op->kernel.vector;
-  bf_open(w, "const auto epilogue = bf_moves<%s>([&](int batch, int row, int run, const float *sums)",
-          op->across ? "BF_ACROSS" : "BF_COMPUTED");
+  int width = values ? op->kernel.vector : 1;
   bf_variable(w, BF_VAR_ROW, "row", op->rows);
   bf_expr lane = bf_imod(w->pool, bf_var(w->pool, BF_VAR_COLUMN, op->columns), width);
   bf_assignment *stores = bf_arena_alloc(&w->arena, op->stores.count, sizeof *stores);
-  for (size_t j = 0; j < op->stores.count; j++) stores[j] = bf_lower_store(w, &op->stores.items[j], lane);
+  size_t count = 0;
+  for (size_t j = 0; j < op->stores.count; j++) {
+    const bf_store *store = &op->stores.items[j];
+    if (values != (store->what == BF_STORES_VALUE)) continue;
+    stores[count++] = bf_lower_store(w, store, values ? lane : bf_int(w->pool, store->what == BF_STORES_TOTAL));
+  }
   bf_runs runs = {1, width, {bf_variable(w, BF_VAR_COLUMN, "run", op->columns / width)}, {bf_bool(w->pool, true)}};
-  bf_write_stores(w, stores, op->stores.count, &runs, NULL);
-  bf_close(w, ");");
+  bf_write_stores(w, stores, count, &runs, NULL);
+}
+
+void bf_write_epilogue(bf_writer *writer) {
+  bf_open(writer, "const auto epilogue = bf_moves<%s%s>([&](int batch, int row, int run, const float *sums)",
+          writer->op->across ? "BF_ACROSS" : "BF_COMPUTED", is_light(writer->op) ? " | BF_LIGHT" : "");
+  write_product_stores(writer, true);
+  bf_close(writer, ");");
 }
 
 void bf_write_gemm(bf_writer *writer) {
@@ -107,21 +147,30 @@ void bf_write_gemm(bf_writer *writer) {
   bf_line(w,
           "typedef bf_gemm<%s, /* size */ %" PRId64 ", %" PRId64 ", %" PRId64 ", /* tile */ %" PRId64 ", %" PRId64
           ", /* warps */ %d, %d, /* pipeline */ %d, %d, /* vector */ %d> kernel;",
-          math_types[op->math], op->rows, op->columns, op->depth, k->rows, k->columns, k->warp_rows, k->warp_columns,
+          bf_math_type(op->math), op->rows, op->columns, op->depth, k->rows, k->columns, k->warp_rows, k->warp_columns,
           k->step, k->stages, k->vector);
   matrix a = {"a", &op->a, BF_VAR_ROW, BF_VAR_DEPTH, op->rows, k->rows, k->step};
   if (op->a.resident) write_resident(w, &a);
   if (!op->a.resident) write_streamed(w, &a);
   write_streamed(w, &(matrix){"b", &op->b, BF_VAR_COLUMN, BF_VAR_DEPTH, op->columns, k->columns, k->step});
-  write_epilogue(w);
+  bf_write_epilogue(w);
   bf_line(w, "kernel::run(task, a, b, epilogue);");
 }
 
-static void write_score(bf_writer *w) {
+const char *bf_mask_arguments(bf_writer *writer) {
+  const bf_op *op = writer->op;
+  return bf_arena_printf(&writer->arena, "/* zero empty rows */ %s, bf_causal<%" PRId64 ", %" PRId64 ">",
+                         op->zero_empty_rows ? "true" : "false", op->causal_period, op->causal_offset);
+}
+
+void bf_write_score(bf_writer *writer) {
+  bf_writer *w = writer;
   const bf_op *op = w->op;
+  bf_line(w, "const float sharpness = %s;", bf_name(w, bf_number(w->pool, BF_F32, op->score_factor * M_LOG2E)));
   bf_open(w, "const auto score = [&](int batch, int row, int pair, float *sums)");
   bf_variable(w, BF_VAR_ROW, "row", op->rows);
-  bf_expr score = bf_lower(w, op->score, bf_imod(w->pool, bf_var(w->pool, BF_VAR_KEY, op->keys), 2));
+  bf_expr score =
+      bf_lower(w, op->score, bf_imod(w->pool, bf_var(w->pool, BF_VAR_KEY, bf_round_up(op->keys, op->kernel.step)), 2));
   bf_expr pair = bf_variable(w, BF_VAR_KEY, "pair", bf_round_up(op->keys, op->kernel.step) / 2);
   bf_expr lanes[2];
   for (int j = 0; j < 2; j++) {
@@ -141,16 +190,15 @@ static void write_score(bf_writer *w) {
   bf_close(w, ";");
 }
 
-static void write_following(bf_writer *w) {
+static void write_cache_and_split(bf_writer *w) {
   const bf_op *op = w->op;
-  bf_open(w, "const auto following = [&](int batch, int key)");
-  if (op->live_keys) {
-    bf_expr live = bf_lower(w, op->live_keys, NULL);
-    bf_compute(w, &live, 1);
-    bf_line(w, "if (key >= %s) return max(key, %" PRId64 ");", bf_name(w, live),
-            op->cached_keys / op->kernel.step * op->kernel.step);
-  }
-  bf_line(w, "return key;");
+  bf_open(w, "const auto live = [&](int batch)");
+  bf_expr live = op->live_keys ? bf_lower(w, op->live_keys, NULL) : bf_int(w->pool, 0);
+  bf_compute(w, &live, 1);
+  bf_line(w, "return (int)%s;", bf_name(w, live));
+  bf_close(w, ";");
+  bf_open(w, "const auto statistics = [&](int batch, int row, const float *sums)");
+  write_product_stores(w, false);
   bf_close(w, ";");
 }
 
@@ -161,15 +209,18 @@ void bf_write_attention(bf_writer *writer) {
   bf_variable(w, BF_VAR_BATCH, "batch", op->batches);
   bf_line(w,
           "typedef bf_attention<%s, /* size */ %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", /* tile */ %" PRId64
-          ", %" PRId64 ", /* pipeline */ %d, %d, /* vector */ %d, /* zero empty rows */ %s> kernel;",
-          math_types[op->math], op->rows, op->columns, op->depth, op->keys, k->rows, k->columns, k->step, k->stages,
-          k->vector, op->zero_empty_rows ? "true" : "false");
+          ", %" PRId64 ", /* pipeline */ %d, %d, /* vector */ %d, /* splits */ %d, %s> kernel;",
+          bf_math_type(op->math), op->rows, op->columns, op->depth, op->keys, k->rows, k->columns, k->step, k->stages,
+          k->vector, op->splits, bf_mask_arguments(w));
   int64_t mma_depth = 2L * chunk_elements(w);
   write_streamed(w, &(matrix){"q", &op->a, BF_VAR_ROW, BF_VAR_DEPTH, op->rows, k->rows, mma_depth});
   write_streamed(w, &(matrix){"k", &op->b, BF_VAR_KEY, BF_VAR_DEPTH, op->keys, k->step, mma_depth});
   write_streamed(w, &(matrix){"v", &op->v, BF_VAR_KEY, BF_VAR_COLUMN, op->keys, k->step, k->columns});
-  write_score(w);
-  write_following(w);
-  write_epilogue(w);
-  bf_line(w, "kernel::run(task, q, k, v, score, following, epilogue);");
+  bf_write_score(w);
+  write_cache_and_split(w);
+  bf_write_epilogue(w);
+  bf_line(w,
+          "kernel::template run</* cached keys */ %" PRId64
+          ">(task, q, k, v, score, sharpness, live, statistics, epilogue);",
+          op->cached_keys);
 }

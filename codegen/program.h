@@ -25,9 +25,12 @@ typedef struct bf_program {
 BF_MUST_USE bf_status bf_program_make(bf_plan *plan, bf_program *program);
 void bf_program_free(bf_program *program);
 
-// The steps of bf_program_make. The first fills the source, the calls and the launches' entry points.
+// The steps of bf_program_make. The first fills the source, the calls and most of the launches.
 void bf_write_source(bf_program *program);
 void bf_write_tasks(bf_program *program);
+
+// Fills in the tensor maps and the grid of a Hopper kernel's launch.
+void bf_describe_hopper_launch(const bf_plan *plan, const bf_op *op, bf_launch *launch);
 
 // The slot that holds a buffer, and the number of slots.
 uint32_t bf_slot_of(const bf_plan *plan, const bf_buffer *buffer);

@@ -4,7 +4,11 @@
 #include "codegen/writer.h"
 #include "kerneldb/catalogue.h"
 
-enum { MAX_RUNS_AT_ONCE = 4, MAX_BATCHED_SIZE = 240 };
+enum {
+  MAX_RUNS_AT_ONCE = 4,
+  MAX_BATCHED_SIZE = 240,
+  PREFETCH_BYTES = 48 * 1024  // for each block: about what memory delivers to it during a hand-off
+};
 
 // Columns of a row for the group to store.
 typedef struct span {
@@ -66,48 +70,92 @@ static void write_locals(bf_writer *w) {
   const bf_op *op = w->op;
   for (size_t j = 0; j < op->locals.count; j++) {
     const char *type = bf_memory_type(op->locals.items[j].dtype);
-    bf_line(w, "%s *const local%zu = bf_shared_at<%s>(%" PRId64 ");", type, j, type, bf_local_offset(op, j));
+    bf_line(w, "%s *const local%zu = bf_shared_at<%s>(%" PRId64 ");", type, j, type,
+            bf_local_offset(op, &op->kernel, j));
   }
   open_group(w, "What every row reads goes to shared memory.", (bf_group){BF_THREADS, false});
   for (size_t j = 0; j < op->locals.count; j++) {
     const bf_local *local = &op->locals.items[j];
     int64_t count = local->node->shape.dims[0];
-    bf_store store = {local->node, {1, {bf_var(w->pool, BF_VAR_COLUMN, count)}}, local->value};
+    bf_store store = {local->node, {1, {bf_var(w->pool, BF_VAR_COLUMN, count)}}, local->value, BF_STORES_VALUE};
     bf_assignment lowered = bf_lower_store(w, &store, NULL);
     int width = count % 4 ? 1 : 4;
     write_span(w, &lowered, 1, (span){count, count, width, NULL});
   }
   bf_close(w, "");
-  bf_line(w, "__syncthreads();");
+}
+
+// How many rows ahead of those in work their weights are asked for.
+static int64_t rows_ahead(const bf_op *op) {
+  return bf_ceil_div(PREFETCH_BYTES, bf_weight_row_bytes(op, op->weights.count));
+}
+
+static void write_early_weights(bf_writer *w) {
+  const bf_op *op = w->op;
+  for (size_t j = 0; j < op->weights.count; j++) {
+    const bf_weight_rows *rows = &op->weights.items[j];
+    size_t pointer = bf_pointer_number(w, bf_buffer_find(w->plan, rows->load->node));
+    const char *type = bf_memory_type(rows->load->node->dtype);
+    bf_line(w,
+            "const bf_weight_rows<%s, %" PRId64 ", %" PRId64 "> weights%zu = {p%zu + (%" PRId64
+            " + (i64)first_row * %" PRId64 ")};",
+            type, rows->terms, rows->stride, j, pointer, rows->first - w->pointers.items[pointer].first, rows->stride);
+    int64_t offset = BF_BODY_SHARED + BF_GROUP_SHARED + op->kernel.rows * bf_weight_row_bytes(op, j);
+    if (op->kernel.holds_weights) {
+      bf_line(w, "const %s *const held%zu = bf_shared_at<%s>(%" PRId64 ");", type, j, type, offset);
+      bf_line(w, "if (!task.has_weights) weights%zu.hold(%" PRId64 ", rows);", j, offset);
+    } else {
+      bf_line(w, "weights%zu.prefetch(0, min(rows, %" PRId64 "));", j, rows_ahead(op));
+    }
+  }
+  if (!op->kernel.holds_weights) return;
+  bf_line(w, "if (task.has_weights) task.keep(%" PRId64 ");", bf_local_offset(op, &op->kernel, 0));
+  bf_line(w, "bf_commit_copies();");
+}
+
+static void write_row_loop(bf_writer *w, const char *type) {
+  const bf_op *op = w->op;
+  const bf_kernel *kernel = &op->kernel;
+  bf_assignment *stores = bf_arena_alloc(&w->arena, op->stores.count, sizeof *stores);
+  for (size_t j = 0; j < op->stores.count; j++) stores[j] = bf_lower_store(w, &op->stores.items[j], NULL);
+  int at_once = BF_THREADS / kernel->group;
+  bool ragged = op->rows % kernel->rows || kernel->rows % at_once;
+  bf_variable(w, BF_VAR_BATCH, "near", kernel->rows);
+  bf_variable(w, BF_VAR_ROW, "row", op->rows);
+  bf_line(w, "#pragma unroll 1");
+  bf_open(w, "for (%s down = 0; down < rows; down += %d)", type, at_once);
+  for (size_t j = 0; !kernel->holds_weights && j < op->weights.count; j++) {
+    bf_line(w, "weights%zu.prefetch(down + %" PRId64 ", min(rows, down + %" PRId64 "));", j, rows_ahead(op),
+            rows_ahead(op) + at_once);
+  }
+  // Groups past the end repeat the last row, since the block's barriers need them.
+  if (ragged) bf_line(w, "const bool exists = down + group.row < rows;");
+  bf_line(w, "const %s near = %sdown + group.row%s, row = first_row + near;", type, ragged ? "exists ? " : "",
+          ragged ? " : rows - 1" : "");
+  write_span(w, stores, op->stores.count,
+             (span){op->columns, kernel->columns, kernel->vector, ragged ? "exists" : NULL});
+  bf_close(w, "");
 }
 
 void bf_write_rows(bf_writer *writer) {
   bf_writer *w = writer;
   const bf_op *op = w->op;
   const bf_kernel *kernel = &op->kernel;
+  const char *type = bf_counter_type(op->rows + kernel->rows);
+  const char *first = bf_arena_printf(&w->arena, "(%s)(task.tile / %" PRId64 ") * %" PRId64, type,
+                                      bf_ceil_div(op->columns, kernel->columns), kernel->rows);
+  bf_line(w, "const %s first_row = %s;", type, op->rows > kernel->rows ? first : "0");
+  if (op->rows % kernel->rows) {
+    bf_line(w, "const %s rows = bf_min<%s>(%" PRId64 ", %" PRId64 " - first_row);", type, type, kernel->rows, op->rows);
+  } else {
+    bf_line(w, "const %s rows = %" PRId64 ";", type, kernel->rows);
+  }
+  write_early_weights(w);
   bf_line(w, "task.wait();");
   if (op->locals.count > 0) write_locals(w);
-  bf_assignment *stores = bf_arena_alloc(&w->arena, op->stores.count, sizeof *stores);
-  for (size_t j = 0; j < op->stores.count; j++) stores[j] = bf_lower_store(w, &op->stores.items[j], NULL);
-
+  if (kernel->holds_weights) bf_line(w, "bf_await_copies<0>();");
+  if (kernel->holds_weights || op->locals.count > 0) bf_line(w, "__syncthreads();");
   open_group(w, "Each group of threads takes a row at a time.", (bf_group){kernel->group, op->across});
-  int at_once = BF_THREADS / kernel->group;
-  const char *type = bf_counter_type(op->rows + kernel->rows);
-  bool ragged = op->rows % kernel->rows != 0;
-  bf_variable(w, BF_VAR_ROW, "row", op->rows);
-  bf_line(w, "const %s first_row = (%s)(task.tile / %" PRId64 ") * %" PRId64 ";", type, type,
-          bf_ceil_div(op->columns, kernel->columns), kernel->rows);
-  bf_line(w, "#pragma unroll 1");
-  bf_open(w, "for (%s down = 0; down < %" PRId64 "; down += %d)", type, kernel->rows, at_once);
-  if (ragged) {  // groups past the end repeat the last row, since the block's barriers need them
-    bf_line(w, "if (first_row + down >= %" PRId64 ") break;", op->rows);
-    bf_line(w, "const bool exists = first_row + down + group.row < %" PRId64 ";", op->rows);
-    bf_line(w, "const %s row = exists ? first_row + down + group.row : %" PRId64 ";", type, op->rows - 1);
-  } else {
-    bf_line(w, "const %s row = first_row + down + group.row;", type);
-  }
-  write_span(w, stores, op->stores.count,
-             (span){op->columns, kernel->columns, kernel->vector, ragged ? "exists" : NULL});
-  bf_close(w, "");
+  write_row_loop(w, type);
   bf_close(w, "");
 }

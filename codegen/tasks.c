@@ -34,7 +34,8 @@ static uint32_t add_record(tabler *t, size_t number, uint32_t next) {
   const bf_call *call = &program->calls[task->op->id];
   uint32_t record = (uint32_t)program->table.count;
   BF_PUSH(program->table, pair(number, number - task->op->first_task));
-  BF_PUSH(program->table, pair(call->body | call->pointers.count << 16, task->wait_count));
+  BF_PUSH(program->table,
+          pair(call->body | call->pointers.count << 16, task->wait_count | (size_t)task->has_weights << 31));
   BF_PUSH(program->table, pair(task->signal < 0 ? 0 : t->counter_offsets[task->signal], next));
   for (size_t j = 0; j < call->pointers.count; j++) {
     const bf_buffer *buffer = call->pointers.items[j].buffer;
@@ -85,8 +86,7 @@ void bf_write_tasks(bf_program *program) {
   for (size_t j = 0; j < plan->segments.count; j++) {
     const bf_segment *segment = &plan->segments.items[j];
     bf_launch *launch = &program->launches[j];
-    launch->blocks = (uint32_t)segment->veus;
-    launch->threads = BF_THREADS;
+
     launch->cooperative = segment->kind == BF_LAUNCH_PERSISTENT;
     launch->argument =
         segment->kind == BF_LAUNCH_OPERATOR ? add_record(&t, segment->first_task, NO_RECORD) : add_lists(&t, segment);

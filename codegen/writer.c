@@ -64,6 +64,25 @@ static bf_pointer *pointer_to(bf_writer *w, const bf_buffer *buffer) {
   return &w->pointers.items[w->pointers.count - 1];
 }
 
+size_t bf_pointer_number(bf_writer *writer, const bf_buffer *buffer) {
+  const bf_pointer *pointer = pointer_to(writer, buffer);
+  return (size_t)(pointer - writer->pointers.items);
+}
+
+// Held weights are indexed by the row within the tile, which takes the slot of the batch: a rows operator has none.
+static bool locate_held(bf_writer *w, bf_expr load, bf_assignment *place) {
+  const bf_op *op = w->op;
+  for (size_t j = 0; op->kernel.holds_weights && j < op->weights.count; j++) {
+    const bf_weight_rows *rows = &op->weights.items[j];
+    if (rows->load != load) continue;
+    bf_expr at[] = {bf_var(w->pool, BF_VAR_BATCH, op->kernel.rows), bf_var(w->pool, BF_SLOT_BOUND, rows->terms)};
+    place->array = array_named(w, (bf_array){.name = bf_arena_printf(&w->arena, "held%zu", j)}, load->node->dtype);
+    place->offset = bf_linear(w->pool, 0, (int64_t[]){rows->terms, 1}, at, 2);
+    return true;
+  }
+  return false;
+}
+
 static bf_assignment locate(bf_writer *w, const bf_node *node, const bf_index *index) {
   const bf_local *local = bf_op_local(w->op, node);
   if (local) {
@@ -89,7 +108,8 @@ static bf_expr load_lowered(bf_rewriter *rewriter, bf_expr gate, bf_node *node, 
   bf_assignment place = {.offset = l->sums};
   if (node == w->plan->accumulator)
     place.array = array_named(w, (bf_array){.name = "sums", .in_registers = true}, BF_F32);
-  if (node != w->plan->accumulator) place = locate(w, node, index);
+  else if (!locate_held(w, bf_load_unchecked(w->graph, gate, node, index), &place))
+    place = locate(w, node, index);
   return bf_load_unchecked(w->graph, gate, place.array->node, &(bf_index){1, {place.offset}});
 }
 
@@ -143,9 +163,8 @@ void bf_write_body(bf_writer *writer, bf_op *op) {
   writer->next_name = 0;
   bf_table_free(&writer->names);
   declare_pointers(writer);
-  if (op->kind == BF_OP_ROWS) bf_write_rows(writer);
-  if (op->kind == BF_OP_GEMM) bf_write_gemm(writer);
-  if (op->kind == BF_OP_ATTENTION) bf_write_attention(writer);
+  static void (*const writers[])(bf_writer *) = {bf_write_rows, bf_write_gemm, bf_write_attention};
+  (op->kernel.hopper ? bf_write_hopper : writers[op->kind])(writer);
 }
 
 void bf_writer_free(bf_writer *writer) {

@@ -64,6 +64,8 @@ bf_expr bf_variable(bf_writer *writer, int slot, const char *name, int64_t exten
 
 // `sums` is the index of the accumulator in the array of that name, or NULL where there is none.
 bf_expr bf_lower(bf_writer *writer, bf_expr value, bf_expr sums);
+// The number of the body's pointer to a buffer.
+size_t bf_pointer_number(bf_writer *writer, const bf_buffer *buffer);
 const bf_array *bf_array_of(bf_writer *writer, const bf_node *lowered);
 
 // array[offset] = value.
@@ -113,10 +115,18 @@ typedef struct bf_runs {
 void bf_write_stores(bf_writer *writer, const bf_assignment *stores, size_t count, const bf_runs *runs,
                      const char *guard);
 
-// rows.c and products.c
+// rows.c, products.c and hopper.c
 
 void bf_write_rows(bf_writer *writer);
 void bf_write_gemm(bf_writer *writer);
 void bf_write_attention(bf_writer *writer);
+void bf_write_hopper(bf_writer *writer);
+
+// Parts of products.c that Hopper's kernels share. The first two define `epilogue`, and `score` and `sharpness`.
+void bf_write_epilogue(bf_writer *writer);
+void bf_write_score(bf_writer *writer);
+const char *bf_math_type(bf_math math);
+// The last two template arguments of an attention kernel.
+const char *bf_mask_arguments(bf_writer *writer);
 
 #endif

@@ -6,6 +6,7 @@ static void release_op(bf_op *op) {
   BF_RELEASE(op->origins);
   BF_RELEASE(op->stores);
   BF_RELEASE(op->locals);
+  BF_RELEASE(op->weights);
 }
 
 void bf_plan_free(bf_plan *plan) {
@@ -36,7 +37,8 @@ bf_op *bf_op_make(bf_plan *plan, bf_op_kind kind, const bf_shape *space) {
   bf_op *op = bf_arena_alloc(&plan->arena, 1, sizeof *op);
   op->kind = kind;
   op->space = *space;
-  op->batches = op->rows = op->columns = op->depth = op->keys = 1;
+  op->batches = op->rows = op->columns = op->depth = op->keys = op->splits = 1;
+  op->score_factor = 1;
   for (int axis = 0; axis < space->rank; axis++) op->order[axis] = axis;
   BF_PUSH(plan->made, op);
   return op;

@@ -29,12 +29,17 @@ typedef struct bf_buffer {
   BF_VECTOR(struct bf_op *) writers, readers;
 } bf_buffer;
 
+// Attention whose keys are split also stores, once a row, the highest score and the sum of the weights.
+typedef enum bf_stored { BF_STORES_VALUE, BF_STORES_PEAK, BF_STORES_TOTAL } bf_stored;
+
 // node[index] = value, rounded to the buffer's dtype.
 typedef struct bf_store {
   bf_node *node;
   bf_index index;
   bf_expr value;
+  bf_stored what;
 } bf_store;
+typedef BF_VECTOR(bf_store) bf_stores;
 
 // A small tensor that each task computes whole, in shared memory. Loads of `node` in the operator read that copy.
 typedef struct bf_local {
@@ -43,12 +48,18 @@ typedef struct bf_local {
   bf_dtype dtype;  // of the copy
 } bf_local;
 
+// Weights of which row r of a rows operator reads `terms` elements, from element first + r * stride on.
+typedef struct bf_weight_rows {
+  bf_expr load;
+  int64_t first, stride, terms, row_bytes;
+} bf_weight_rows;
+
 // A matrix that goes to the tensor cores through shared memory.
 typedef struct bf_operand {
   bf_expr value;
   int64_t width;  // of a row: past the operator's own extent, `value` is defined up to here, and 0
   bool constant;  // it may load before the task's wait
-  bool copied;    // rows are runs of memory, for cp.async
+  bool copied;    // rows are runs of memory, for cp.async; of a select, the rows that take its first side
   bool across;    // memory runs down the columns, so neighbouring threads take neighbouring rows
   bool resident;  // computed once for each task, for all of the depth; may hold reductions along a row
 } bf_operand;
@@ -68,6 +79,8 @@ typedef struct bf_kernel {
   int warp_rows, warp_columns;  // the rest of the warps split the depth, or the keys
   int step;                     // depth, or keys, in one stage of the pipeline
   int stages;
+  bool holds_weights;  // BF_OP_ROWS: the tile's weight rows go to shared memory, before the wait
+  bool hopper;         // wgmma fed by TMA; needs a launch of its own
   int64_t tasks, shared_bytes;
   double task_us;  // predicted
 } bf_kernel;
@@ -86,15 +99,19 @@ typedef struct bf_op {
   // From then on they use the kernel's variables, with these extents.
   int64_t batches, rows, columns, depth, keys;
 
-  BF_VECTOR(bf_store) stores;
+  bf_stores stores;
   BF_VECTOR(bf_local) locals;
+  BF_VECTOR(bf_weight_rows) weights;
   bool across;  // memory runs down the rows, so neighbouring threads take neighbouring rows
 
   bf_math math;
   bf_operand a, b, v;
   bf_expr score;
-  bool zero_empty_rows;  // a row whose softmax is NaN gives zeros
-  bf_expr live_keys;     // if not NULL, the keys from here up to `cached_keys` do not exist
+  double score_factor;                   // positive; the softmax is of this times `score`
+  int64_t causal_period, causal_offset;  // if not 0, row r sees only the keys up to r % period + offset
+  int splits;                            // of the keys, among tasks; the innermost axis of the batch
+  bool zero_empty_rows;                  // a row whose softmax is NaN gives zeros
+  bf_expr live_keys;                     // if not NULL, the keys from here up to `cached_keys` do not exist
   int64_t cached_keys;
 
   bf_node *overwrites;  // a state's input, all of whose readers must be done first
@@ -102,6 +119,7 @@ typedef struct bf_op {
 
   bf_kernel kernel;
   bool resource_efficient;
+  bool own_launch;
   size_t first_task;
 } bf_op;
 
@@ -111,10 +129,11 @@ typedef struct bf_task {
   uint32_t veu;
   int32_t signal;  // the counter that it adds 1 to when done, or -1
   size_t first_wait, wait_count;
+  bool has_weights;  // the task before it on its vEU left the same weights in shared memory
 } bf_task;
 
 typedef enum bf_launch_kind {
-  BF_LAUNCH_OPERATOR,   // one operator, a block for each task
+  BF_LAUNCH_OPERATOR,   // one operator: a block for each task, unless its kernel loops over them
   BF_LAUNCH_WAVE,       // independent tasks on any number of vEUs
   BF_LAUNCH_PERSISTENT  // resident vEUs that wait on counters
 } bf_launch_kind;

@@ -41,7 +41,7 @@ void bf_kernel_name(bf_text *text, const bf_op *op) {
     bf_text_printf(text, "map_%" PRId64, kernel->columns);
     return;
   }
-  bf_text_printf(text, "%s_", kind_names[op->kind]);
+  bf_text_printf(text, "%s%s_", kernel->hopper ? "hopper_" : "", kind_names[op->kind]);
   if (op->kind == BF_OP_ROWS) bf_text_printf(text, "group%d", kernel->group);
   if (op->kind != BF_OP_ROWS) bf_text_printf(text, "%s", math_names[op->math]);
   bf_text_printf(text, "_%" PRId64 "x%" PRId64, kernel->rows, kernel->columns);
@@ -82,6 +82,8 @@ static void print_op(bf_text *text, const bf_op *op) {
   print_named(text, op->a.resident ? "resident a" : "a", op->a.value);
   print_named(text, "b", op->b.value);
   print_named(text, "score", op->score);
+  if (op->causal_period)
+    bf_text_printf(text, "  keys up to v1 %% %" PRId64 " + %" PRId64 "\n", op->causal_period, op->causal_offset);
   print_named(text, "v", op->v.value);
   print_named(text, "live keys", op->live_keys);
   for (size_t j = 0; j < op->stores.count; j++) print_store(text, &op->stores.items[j]);

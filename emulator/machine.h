@@ -42,6 +42,7 @@ struct emu_warp {
   struct emu_block *block;
   emu_stop stop;
   uint32_t index, live, task;
+  uint32_t kept_shared;  // bytes that the task may read as an earlier one left them
   uint32_t group_count;
   emu_group groups[EMU_LANES];
   const emu_instruction *barrier;  // the one that it waits at

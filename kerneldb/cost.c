@@ -64,3 +64,14 @@ bf_work bf_store_work(const bf_plan *plan, const bf_op *op, uint64_t vars) {
   BF_RELEASE(values);
   return work;
 }
+
+int bf_epilogue_width(const bf_op *op) {
+  int width = op->across ? 1 : 4;
+  while (op->columns % width) width /= 2;
+  return width;
+}
+
+int64_t bf_mean_keys(const bf_op *op) {
+  int64_t seen = op->causal_period ? bf_min(op->keys, op->causal_period / 2 + op->causal_offset + 1) : op->keys;
+  return bf_ceil_div(seen, op->splits);
+}

@@ -33,4 +33,9 @@ bf_work bf_work_of(const bf_plan *plan, bf_expr value, uint64_t vars);
 // The same for one element of all of an operator's stores.
 bf_work bf_store_work(const bf_plan *plan, const bf_op *op, uint64_t vars);
 
+// How many columns a thread of a product's epilogue takes at once.
+int bf_epilogue_width(const bf_op *op);
+// How many keys a task of an attention goes through, on average.
+int64_t bf_mean_keys(const bf_op *op);
+
 #endif

@@ -12,7 +12,7 @@ enum {
   PIPELINE_BYTES = 96 * 1024,  // more in flight gains little, and shared memory is taken from L1
   MAX_SHARED_BYTES = 164 * 1024,
   MAX_EXACT_ACCUMULATORS = 32,  // for each thread: that math holds each twice, and each fragment three times
-  MAX_VALUE_COLUMNS = 128
+  MAX_VALUE_BYTES = 256
 };
 
 static const struct {
@@ -33,8 +33,7 @@ static int64_t result_bytes(const bf_kernel *k) {
 
 static bf_kernel tile_of(const bf_op *op, int rows, int columns, int warp_rows, int warp_columns) {
   bf_kernel k = {.rows = rows, .columns = columns, .warp_rows = warp_rows, .warp_columns = warp_columns};
-  k.vector = op->across ? 1 : 4;
-  while (op->columns % k.vector) k.vector /= 2;
+  k.vector = bf_epilogue_width(op);
   k.tasks = op->batches * bf_ceil_div(op->rows, rows) * bf_ceil_div(op->columns, columns);
   return k;
 }
@@ -46,14 +45,20 @@ typedef struct profile {
   bf_work a, b, v, score, epilogue;
 } profile;
 
+// Of a cache, nearly all rows are copied.
+static bf_work operand_work(const bf_plan *plan, const bf_operand *operand) {
+  bf_expr value = operand->value;
+  return bf_work_of(plan, operand->copied && value->op == BF_SELECT ? value->args[1] : value, ~(uint64_t)0);
+}
+
 static profile profile_of(const bf_plan *plan, const bf_op *op) {
   uint64_t all = ~(uint64_t)0;
   profile p = {.plan = plan,
                .op = op,
-               .a = bf_work_of(plan, op->a.value, all),
-               .b = bf_work_of(plan, op->b.value, all),
+               .a = operand_work(plan, &op->a),
+               .b = operand_work(plan, &op->b),
                .epilogue = bf_store_work(plan, op, all)};
-  if (op->kind == BF_OP_ATTENTION) p.v = bf_work_of(plan, op->v.value, all);
+  if (op->kind == BF_OP_ATTENTION) p.v = operand_work(plan, &op->v);
   if (op->kind == BF_OP_ATTENTION) p.score = bf_work_of(plan, op->score, all);
   return p;
 }
@@ -143,13 +148,13 @@ void bf_gemm_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out) {
 static double attention_us(const profile *p, const bf_kernel *k) {
   const bf_op *op = p->op;
   bf_rates rates = bf_rates_for(p->plan, k->tasks);
-  double rounds = (double)bf_ceil_div(op->keys, k->step);
+  double rounds = (double)bf_ceil_div(bf_mean_keys(op), k->step);
   double keys = rounds * k->step;
   double rows = (double)k->rows;
   double depth = (double)op->depth;
   double columns = (double)k->columns;
-  double fetch = fetching_us(&op->b, p->b, &rates, (double)op->keys * depth) +
-                 fetching_us(&op->v, p->v, &rates, (double)op->keys * columns);
+  double fetch = fetching_us(&op->b, p->b, &rates, depth) + fetching_us(&op->v, p->v, &rates, columns);
+  fetch *= (double)bf_mean_keys(op);
   double busy = multiply_us(op, &rates, rows * keys * (depth + columns), 1, columns / 16) +
                 rows * keys / BF_THREADS * (p->score.instructions + 8) / rates.instructions +
                 loading_us(&op->b, p->b, &rates, keys * depth, rounds) +
@@ -159,18 +164,20 @@ static double attention_us(const profile *p, const bf_kernel *k) {
   return start + fmax(busy, (fetch / rounds + BF_LOAD_US) * (rounds - 1)) + epilogue_us(p, k, &rates) + 0.15;
 }
 
+int64_t bf_attention_columns(const bf_op *op) { return MAX_VALUE_BYTES / element_bytes(op); }
+
 void bf_attention_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out) {
   profile p = profile_of(plan, op);
   int64_t size = element_bytes(op);
   int64_t depth_bytes = bf_round_up(op->depth * size, MMA_STEP_BYTES);
-  int64_t widest = bf_min(bf_round_up(op->columns, 16), size == 2 ? MAX_VALUE_COLUMNS : MAX_VALUE_COLUMNS / 2);
-  for (int64_t columns = widest; columns >= 16; columns = columns % 32 ? 0 : columns / 2) {
+  int64_t widest = bf_min(bf_round_up(op->columns, 16), bf_attention_columns(op));
+  for (int64_t columns = widest; columns >= 16; columns = columns % 32 || op->splits > 1 ? 0 : columns / 2) {
     for (int warp_rows = 1; warp_rows <= BF_WARPS; warp_rows *= 2) {
       bf_kernel k = tile_of(op, 16 * warp_rows, (int)columns, warp_rows, 1);
       bf_kernel best = {0};
       for (int warp_keys = 16; warp_keys <= (size == 2 ? 64 : 32); warp_keys *= 2) {
         k.step = warp_keys * BF_WARPS / warp_rows;
-        k.stages = op->keys > k.step ? 2 : 1;
+        k.stages = op->keys > (int64_t)k.step * op->splits ? 2 : 1;
         int64_t tiles = k.rows * depth_bytes + (int64_t)k.stages * k.step * (depth_bytes + columns * size);
         k.shared_bytes = BF_BODY_SHARED + bf_max(tiles, result_bytes(&k) + BF_WARPS * 16L * 8);
         k.task_us = attention_us(&p, &k);

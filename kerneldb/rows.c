@@ -5,10 +5,23 @@
 #include "kerneldb/cost.h"
 #include "kerneldb/target.h"
 
-enum { LOADS_IN_FLIGHT = 8, COLUMN_TURNS_IN_FLIGHT = 2 };
+enum {
+  LOADS_IN_FLIGHT = 8,
+  COLUMN_TURNS_IN_FLIGHT = 2,
+  MAX_HELD_BYTES = 128 * 1024,
+  MIN_HOLDING_GROUP = 8,
+  FINE_SHARES = 16
+};
 
-int64_t bf_local_offset(const bf_op *op, size_t number) {
+int64_t bf_weight_row_bytes(const bf_op *op, size_t count) {
+  int64_t bytes = 0;
+  for (size_t j = 0; j < count; j++) bytes += op->weights.items[j].row_bytes;
+  return bytes;
+}
+
+int64_t bf_local_offset(const bf_op *op, const bf_kernel *kernel, size_t number) {
   int64_t offset = BF_BODY_SHARED + BF_GROUP_SHARED;
+  if (kernel->holds_weights) offset += kernel->rows * bf_weight_row_bytes(op, op->weights.count);
   for (size_t j = 0; j < number; j++) {
     const bf_local *local = &op->locals.items[j];
     offset += bf_round_up(local->node->shape.dims[0] * (int64_t)bf_dtype_size(local->dtype), BF_VECTOR_BYTES);
@@ -92,7 +105,7 @@ static double task_us(const bf_plan *plan, const bf_op *op, const profile *p, co
   double term_turns = ceil(p->row_terms / k->group / p->term_width);
   double combining = p->passes * (0.015 * log2(k->group) + (k->group > 32 || op->across ? 3 * BF_BARRIER_US : 0));
   double trips =
-      ceil(term_turns / LOADS_IN_FLIGHT) +
+      ceil(term_turns / LOADS_IN_FLIGHT) * (k->holds_weights ? 0.1 : 1) +
       ceil(column_turns / COLUMN_TURNS_IN_FLIGHT) * fmax(p->passes ? 0.3 : 1, ceil(p->serial_terms / LOADS_IN_FLIGHT));
   double latency = row_turns * (trips * BF_LOAD_US + combining);
   double per_thread = column_turns * (k->vector * p->element.instructions + 4 * p->element.loads + 8) +
@@ -102,7 +115,9 @@ static double task_us(const bf_plan *plan, const bf_op *op, const profile *p, co
   double waste = p->passes ? fmax(1, fmin(128, op->across ? 4 * rows : 4 * p->row_terms) / run / 2) : 1;
   double elements = rows * (double)k->columns;
   double bytes = elements * p->element.bytes / fmax(1, p->serial_terms / 2) + rows * p->row.bytes / fmax(1, p->passes);
-  double memory = waste * (bytes / rates.l2_bytes + rows * p->row.weight_bytes / rates.weight_bytes);
+  double weights = rows * p->row.weight_bytes / rates.weight_bytes;
+  if (op->weights.count > 0) weights -= fmin(weights, BF_HANDOFF_US);  // they start to load before the wait
+  double memory = waste * (bytes / rates.l2_bytes + weights);
   return p->locals_us + fmax(latency, memory + BF_LOAD_US) + row_turns * per_thread / rates.instructions;
 }
 
@@ -111,7 +126,10 @@ static void add_candidate(const bf_plan *plan, const bf_op *op, const profile *p
   for (size_t j = out->count; j-- > 0 && out->items[j].group == k.group;) {
     if (out->items[j].rows == k.rows && out->items[j].columns == k.columns && out->items[j].vector == k.vector) return;
   }
-  k.shared_bytes = bf_local_offset(op, op->locals.count);
+  int64_t held = k.rows * bf_weight_row_bytes(op, op->weights.count);
+  int64_t room = bf_min(MAX_HELD_BYTES, plan->target->shared_kib * 1024L - bf_local_offset(op, &k, op->locals.count));
+  k.holds_weights = held > 0 && held <= room && k.group >= MIN_HOLDING_GROUP;
+  k.shared_bytes = bf_local_offset(op, &k, op->locals.count);
   k.task_us = task_us(plan, op, p, &k);
   BF_PUSH(*out, k);
 }
@@ -120,7 +138,8 @@ static void add_candidate(const bf_plan *plan, const bf_op *op, const profile *p
 static bf_kernel tiled(const bf_op *op, int group, int vector, int64_t tasks) {
   int64_t at_once = BF_THREADS / group;
   bf_kernel k = {.group = group, .vector = vector};
-  k.rows = bf_round_up(bf_ceil_div(op->rows, tasks), at_once);
+  k.rows = bf_ceil_div(op->rows, tasks);
+  if (op->weights.count == 0) k.rows = bf_round_up(k.rows, at_once);  // else an even share of the bytes matters more
   int64_t parts = bf_max(1, tasks / bf_ceil_div(op->rows, k.rows));
   k.columns = bf_min(op->columns, bf_round_up(bf_ceil_div(op->columns, parts), (int64_t)group * vector));
   return k;
@@ -133,7 +152,9 @@ void bf_rows_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out) {
     for (int vector = p.width; vector >= 1; vector = vector > 1 && p.element.instructions > 16 ? vector / 2 : 0) {
       for (int64_t tasks = 4 * sms; tasks >= 1; tasks /= 2)
         add_candidate(plan, op, &p, tiled(op, group, vector, tasks), out);
-      add_candidate(plan, op, &p, tiled(op, group, vector, bf_max(1, sms / 3)), out);
+      for (int share = 3; share <= FINE_SHARES && share <= sms; share++) {
+        add_candidate(plan, op, &p, tiled(op, group, vector, sms / share), out);
+      }
     }
   }
 }

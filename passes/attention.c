@@ -35,9 +35,29 @@ static bf_expr load_unfolded(bf_rewriter *rewriter, bf_expr gate, bf_node *node,
   return value;
 }
 
-static bf_expr without_rounding(bf_expr value) {
+bf_expr bf_without_rounding(bf_expr value) {
   while (value->op == BF_CAST && value->type == BF_F32 && value->args[0]->type == BF_F32) value = value->args[0];
   return value;
+}
+
+double bf_score_factor(const bf_plan *plan, bf_expr score) {
+  score = bf_without_rounding(score);
+  if (score->op == BF_LOAD) return score->node == plan->accumulator;
+  if (score->op != BF_MUL && score->op != BF_DIV && score->op != BF_ADD) return 0;
+  int at = score->op != BF_DIV && score->args[0]->op == BF_CONST ? 0 : 1;
+  if (score->args[at]->op != BF_CONST) return 0;
+  double constant = score->args[at]->value.f;
+  double factor = bf_score_factor(plan, score->args[1 - at]);
+  if (score->op == BF_ADD) return constant == 0 ? factor : 0;
+  factor = score->op == BF_MUL ? factor * constant : factor / constant;
+  return factor > 0x1p-40 && factor < 0x1p40 ? factor : 0;
+}
+
+void bf_hoist_score_factor(bf_plan *plan, bf_op *op) {
+  double factor = bf_score_factor(plan, op->score);
+  if (factor == 0) return;
+  op->score_factor *= factor;
+  op->score = bf_load(plan->graph, plan->accumulator, &(bf_index){0});
 }
 
 // p, if `value` is "0 where p is NaN, else p". Else NULL.
@@ -52,7 +72,7 @@ static bf_expr without_nan_guard(bf_expr value) {
 
 // Whether `value` combines `term` over all keys.
 static bool reduces(const matcher *m, bf_expr value, bf_expr_op combine, bf_expr term) {
-  value = without_rounding(value);
+  value = bf_without_rounding(value);
   if (value->op != BF_REDUCE || value->value.i != combine || (value->vars & m->key->vars)) return false;
   bf_expr var = value->args[0];
   return var->max == m->key->max && bf_substitute(m->graph, value->args[1], (int)var->value.i, m->key) == term;
@@ -60,14 +80,14 @@ static bool reduces(const matcher *m, bf_expr value, bf_expr_op combine, bf_expr
 
 // s, if `p` is the softmax of s over the keys. Else NULL.
 static bf_expr softmax_input(const matcher *m, bf_expr p) {
-  p = without_rounding(p);
+  p = bf_without_rounding(p);
   bf_expr guarded = without_nan_guard(p);
   m->op->zero_empty_rows = guarded;
-  if (guarded) p = without_rounding(guarded);
+  if (guarded) p = bf_without_rounding(guarded);
   if (p->op != BF_DIV || p->type != BF_F32 || !reduces(m, p->args[1], BF_ADD, p->args[0])) return NULL;
-  bf_expr power = without_rounding(p->args[0]);
+  bf_expr power = bf_without_rounding(p->args[0]);
   if (power->op != BF_EXP) return NULL;
-  bf_expr gap = without_rounding(power->args[0]);
+  bf_expr gap = bf_without_rounding(power->args[0]);
   return gap->op == BF_SUB && reduces(m, gap->args[1], BF_MAX, gap->args[0]) ? gap->args[0] : NULL;
 }
 
@@ -90,7 +110,7 @@ static bf_expr only_product(const matcher *m, bf_expr score) {
 // Exporters scale Q and K. Moving that to the scores lets both be read as they are.
 static bf_expr without_scale(const matcher *m, bf_expr load, double *scale) {
   while (load->op == BF_LOAD && load->node->kind == BF_NODE_MAP && !load->node->is_constant) {
-    bf_expr value = without_rounding(bf_unfold(m->graph, load));
+    bf_expr value = bf_without_rounding(bf_unfold(m->graph, load));
     if (value->op != BF_MUL && value->op != BF_DIV) break;
     int at = value->op == BF_MUL && value->args[0]->op == BF_CONST ? 0 : 1;
     bf_expr inner = value->args[1 - at];
@@ -125,6 +145,7 @@ static bool take_scores(matcher *m, bf_expr score) {
                       bf_cast(pool, m->scores->dtype, bf_binary(pool, BF_MUL, sum, bf_number(pool, BF_F32, scale))));
   op->score = bf_rewrite(&rewriter, score);
   bf_rewriter_free(&rewriter);
+  bf_hoist_score_factor(m->plan, op);
   BF_PUSH(op->origins, m->scores->origin);
   return true;
 }

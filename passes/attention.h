@@ -10,4 +10,11 @@ bf_op *bf_match_attention(bf_plan *plan, const bf_node *node, bf_node *const *la
 // Whether the heads are small enough for the kernel, with the operator's math.
 bool bf_attention_fits(const bf_op *op);
 
+// `value` without any last casts between float types.
+bf_expr bf_without_rounding(bf_expr value);
+// The positive constant that `score` multiplies the accumulator by, if that is all it does. Else 0.
+double bf_score_factor(const bf_plan *plan, bf_expr score);
+// Moves such a constant to the operator's score_factor, where it costs no instruction.
+void bf_hoist_score_factor(bf_plan *plan, bf_op *op);
+
 #endif

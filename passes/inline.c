@@ -135,7 +135,7 @@ static void add_copy(inliner *in, bf_node *from, bf_node *to, bf_shape corner, b
   for (int axis = 0; axis < index.rank; axis++) {
     index.at[axis] = bf_affine(&in->graph->pool, index.at[axis], 1, corner.dims[axis]);
   }
-  size_t root = add_root(in, (bf_root){.space = from->shape, .store = {to, index, value}});
+  size_t root = add_root(in, (bf_root){.space = from->shape, .store = {to, index, value, BF_STORES_VALUE}});
   BF_PUSH(in->plan->roots.items[root].origins, to->origin ? to->origin : from->origin);
   add_uses(in, value, (use){.root = root});
 }
@@ -152,8 +152,8 @@ static void add_state_roots(inliner *in, const bf_state *state) {
     bf_expr position = bf_cache_position(in->plan, state, &index, true);
     index.at[state->axis] = bf_binary(pool, BF_ADD, index.at[state->axis], position);
   }
-  size_t root =
-      add_root(in, (bf_root){.space = fresh->shape, .store = {state->input, index, value}, .overwrites = true});
+  size_t root = add_root(
+      in, (bf_root){.space = fresh->shape, .store = {state->input, index, value, BF_STORES_VALUE}, .overwrites = true});
   BF_PUSH(in->plan->roots.items[root].origins, state->output->origin);
   add_copy(in, fresh, held, (bf_shape){0}, false);
 }
@@ -167,7 +167,7 @@ static void make_root(inliner *in, bf_node *node) {
   bf_index axes = bf_output_axes(&in->graph->pool, &node->shape);
   bf_expr load = bf_load(in->graph, node, &axes);
   bf_expr sum = bf_cast(&in->graph->pool, node->dtype, bf_load(in->graph, in->plan->accumulator, &(bf_index){0}));
-  bf_store store = {node, axes, product ? sum : bf_unfold(in->graph, load)};
+  bf_store store = {.node = node, .index = axes, .value = product ? sum : bf_unfold(in->graph, load)};
   size_t root = add_root(in, (bf_root){.space = node->shape, .store = store, .product = product});
   if (!product) {
     unfold_use(in, node, (use){.root = root, .load = load});

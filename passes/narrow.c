@@ -38,7 +38,8 @@ static void judge_reads(bf_plan *plan, bf_op *op, verdict *verdicts) {
   for (size_t j = 0; j < loads.count; j++) {
     bf_expr load = loads.items[j];
     verdict *v = &verdicts[load->node->id];
-    bool operand = load == op->a.value || load == op->b.value || load == op->v.value;
+    bool operand = load == bf_operand_load(op->a.value) || load == bf_operand_load(op->b.value) ||
+                   load == bf_operand_load(op->v.value);
     bf_dtype dtype = bf_exprs_have(&factors, load) ? bf_narrow_dtype(plan) : BF_F32;
     if (operand) dtype = bf_math_dtype(op->math);
     v->read_wide |= dtype == BF_F32;
@@ -63,7 +64,8 @@ bf_status bf_narrow_pass(bf_plan *plan) {
   for (size_t id = 0; id < plan->buffers.count; id++) {
     bf_buffer *buffer = plan->buffers.items[id];
     const verdict *v = &verdicts[id];
-    if (!buffer || buffer->place != BF_IN_ARENA || buffer->dtype != BF_F32) continue;
+    if (!buffer || buffer->dtype != BF_F32 || (buffer->place != BF_IN_ARENA && !bf_cache_of(plan, buffer->node)))
+      continue;
     if (v->wanted && (v->read_whole || !v->read_wide)) buffer->dtype = v->wanted;
   }
   free(verdicts);

@@ -1,4 +1,4 @@
-// Lays out each constant for the kernel that reads it, places it in the weights, and settles how operands are loaded.
+// Lays out each constant for the kernel that reads it, and places it in the weights.
 #include "passes/contraction.h"
 #include "passes/passes.h"
 #include "passes/strides.h"
@@ -107,18 +107,6 @@ static bf_status pack_other_constants(packer *p, bf_op *op) {
   return status;
 }
 
-static void choose_loader(const bf_plan *plan, const bf_op *op, bf_operand *operand, int row_slot, int run_slot) {
-  bf_expr value = operand->value;
-  if (!value) return;
-  operand->constant = bf_is_constant_expr(value);
-  operand->copied = value->op == BF_LOAD && bf_buffer_find(plan, value->node)->dtype == bf_math_dtype(op->math) &&
-                    bf_loads_runs(plan, value, run_slot, operand->width, chunk_elements(op));
-  operand->resident &= !operand->copied;
-  bf_expr load = operand->copied ? NULL : bf_main_load_in(plan, value, BF_BIT(row_slot) | BF_BIT(run_slot));
-  operand->across = load && bf_load_step(plan, load, row_slot) <
-                                chunk_elements(op) * bf_min(bf_load_step(plan, load, run_slot), INT32_MAX);
-}
-
 bf_status bf_pack_pass(bf_plan *plan) {
   packer p = {.plan = plan, .graph = plan->graph};
   bf_status status = BF_OK;
@@ -130,12 +118,6 @@ bf_status bf_pack_pass(bf_plan *plan) {
   bf_table_free(&p.packed);
   BF_TRY(status);
   bf_link_buffers(plan);
-  for (size_t j = 0; j < plan->ops.count; j++) {
-    bf_op *op = plan->ops.items[j];
-    choose_loader(plan, op, &op->a, BF_VAR_ROW, BF_VAR_DEPTH);
-    choose_loader(plan, op, &op->b, op->kind == BF_OP_GEMM ? BF_VAR_COLUMN : BF_VAR_KEY, BF_VAR_DEPTH);
-    choose_loader(plan, op, &op->v, BF_VAR_KEY, BF_VAR_COLUMN);
-  }
   for (size_t id = 0; id < plan->buffers.count; id++) {
     bf_buffer *buffer = plan->buffers.items[id];
     if (!buffer || buffer->place != BF_IN_WEIGHTS || buffer->readers.count == 0) continue;

@@ -13,11 +13,14 @@ BF_MUST_USE bf_status bf_ports_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_products_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_inline_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_merge_pass(bf_plan *plan);
+BF_MUST_USE bf_status bf_split_keys_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_prologue_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_prune_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_layout_pass(bf_plan *plan);
+BF_MUST_USE bf_status bf_causal_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_narrow_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_pack_pass(bf_plan *plan);
+BF_MUST_USE bf_status bf_loaders_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_select_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_depend_pass(bf_plan *plan);
 BF_MUST_USE bf_status bf_schedule_pass(bf_plan *plan);
@@ -37,6 +40,8 @@ void bf_link_buffers(bf_plan *plan);
 bool bf_reduction_axes(const bf_exprs *exprs, const bf_shape *space, uint64_t *axes);
 // Appends the loads that a rows operator multiplies in sums of products.
 void bf_op_factors(bf_op *op, bf_exprs *out);
+// The load that an operand is, or that it selects for some rows, as it does with a cache. Else NULL.
+bf_expr bf_operand_load(bf_expr value);
 // The cache whose input or output `node` is, or NULL.
 const bf_state *bf_cache_of(const bf_plan *plan, const bf_node *node);
 // The cache's first free row, for the sequence that `index` lies in.

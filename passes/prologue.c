@@ -4,7 +4,7 @@
 #include "passes/passes.h"
 
 enum {
-  MAX_PULLED_SIZE = 120,  // in expressions
+  MAX_PULLED_SIZE = 160,  // in expressions
   MAX_PULLED_ROWS = 512,
   MAX_RESIDENT_ROW_BYTES = 3072,
   MAX_LOCAL_ELEMENTS = 16384,  // in one operator

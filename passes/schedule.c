@@ -12,6 +12,7 @@ typedef struct scheduler {
   double *done_us;  // of each task
   int *stages;      // of each task: the longest chain of tasks that ends with it
   double *free_us;  // of each vEU, or of each SM where vEUs are not resident
+  size_t *last;     // 1 + the last task of each vEU in this launch
 } scheduler;
 
 const bf_segment *bf_segment_of(const bf_plan *plan, size_t task) {
@@ -60,38 +61,73 @@ static arrival arrival_of(scheduler *s, size_t task) {
   return a;
 }
 
+// Whether two tasks hold the same weights at the same place in shared memory.
+static bool hold_same_weights(const bf_plan *plan, size_t one, size_t other) {
+  const bf_op *a = plan->tasks.items[one].op;
+  const bf_op *b = plan->tasks.items[other].op;
+  if (!a->kernel.holds_weights || !b->kernel.holds_weights || one - a->first_task != other - b->first_task)
+    return false;
+  bool same = a->kernel.rows == b->kernel.rows && a->weights.count == b->weights.count;
+  for (size_t j = 0; same && j < a->weights.count; j++) same = a->weights.items[j].load == b->weights.items[j].load;
+  return same;
+}
+
+// The vEU that has been idle longest, since it has the most time to fetch weights.
+static int idlest(const scheduler *s, int width) {
+  int veu = 0;
+  for (int other = 1; other < width; other++) veu = s->free_us[other] < s->free_us[veu] ? other : veu;
+  return veu;
+}
+
+// Places a task of a persistent launch, and returns when it begins. A step of a recurrent layer stays where the last
+// step left its weights.
+static double place_resident(scheduler *s, size_t number, arrival a) {
+  bf_task *task = &s->plan->tasks.items[number];
+  int veus = s->plan->veus;
+  task->veu = (uint32_t)idlest(s, veus);
+  double begin_us = fmax(s->free_us[task->veu], a.anywhere_us);
+  for (int veu = 0; veu < veus && !task->has_weights; veu++) {
+    double there_us = fmax(s->free_us[veu], veu == a.home ? a.at_home_us : a.anywhere_us);
+    task->has_weights =
+        there_us <= begin_us + BF_HANDOFF_US && s->last[veu] && hold_same_weights(s->plan, s->last[veu] - 1, number);
+    if (!task->has_weights && there_us >= begin_us) continue;
+    task->veu = (uint32_t)veu;
+    begin_us = there_us;
+  }
+  s->last[task->veu] = number + 1;
+  return begin_us;
+}
+
 static void schedule_segment(scheduler *s, bf_segment *segment) {
   bf_plan *plan = s->plan;
   bool persistent = segment->kind == BF_LAUNCH_PERSISTENT;
   int width = persistent ? plan->veus : (int)bf_min(plan->veus, plan->target->sms);
-  double start_us = plan->predicted_us + BF_LAUNCH_US;
-  for (int veu = 0; veu < width; veu++) s->free_us[veu] = start_us;
+  for (int veu = 0; veu < width; veu++) {
+    s->free_us[veu] = plan->predicted_us + BF_LAUNCH_US;
+    s->last[veu] = 0;
+  }
   for (size_t j = 0; j < segment->task_count; j++) {
     size_t number = segment->first_task + j;
     bf_task *task = &plan->tasks.items[number];
     arrival a = arrival_of(s, number);
-    int64_t veu = 0;  // the one that has been idle longest has the most time to fetch weights
-    for (int other = 1; other < width; other++) veu = s->free_us[other] < s->free_us[veu] ? other : veu;
-    double begin_us = persistent ? fmax(s->free_us[veu], a.anywhere_us) : s->free_us[veu];
-    if (persistent && a.home >= 0 && a.home < width && fmax(s->free_us[a.home], a.at_home_us) < begin_us) {
-      veu = a.home;
-      begin_us = fmax(s->free_us[veu], a.at_home_us);
-    }
-    s->done_us[number] = s->free_us[veu] = begin_us + task->op->kernel.task_us + BF_DISPATCH_US;
+    if (!persistent) task->veu = (uint32_t)(segment->kind == BF_LAUNCH_WAVE ? j % (size_t)plan->veus : j);
+    double begin_us = persistent ? place_resident(s, number, a) : s->free_us[idlest(s, width)];
+    s->done_us[number] = begin_us + task->op->kernel.task_us + BF_DISPATCH_US;
+    s->free_us[persistent ? (int)task->veu : idlest(s, width)] = s->done_us[number];
     plan->predicted_us = fmax(plan->predicted_us, s->done_us[number]);
-    if (!persistent) veu = (int64_t)(segment->kind == BF_LAUNCH_WAVE ? j % (size_t)plan->veus : j);
-    task->veu = (uint32_t)veu;
-    segment->veus = (int)bf_max(segment->veus, veu + 1);
+    segment->veus = (int)bf_max(segment->veus, task->veu + 1);
   }
 }
 
 static void cut_segments(bf_plan *plan) {
   static const bf_launch_kind kinds[] = {
       [BF_LEVEL_0] = BF_LAUNCH_OPERATOR, [BF_LEVEL_1] = BF_LAUNCH_WAVE, [BF_LEVEL_2] = BF_LAUNCH_PERSISTENT};
-  bf_launch_kind kind = kinds[plan->level];
+
   for (size_t j = 0; j < plan->ops.count; j++) {
     const bf_op *op = plan->ops.items[j];
-    if (j == 0 || kind == BF_LAUNCH_OPERATOR || (kind == BF_LAUNCH_WAVE && op->wave != plan->ops.items[j - 1]->wave)) {
+    bf_launch_kind kind = op->own_launch ? BF_LAUNCH_OPERATOR : kinds[plan->level];
+    if (j == 0 || kind == BF_LAUNCH_OPERATOR || plan->ops.items[j - 1]->own_launch ||
+        (kind == BF_LAUNCH_WAVE && op->wave != plan->ops.items[j - 1]->wave)) {
       BF_PUSH(plan->segments, (bf_segment){.kind = kind, .first_task = op->first_task});
     }
     plan->segments.items[plan->segments.count - 1].task_count += (size_t)op->kernel.tasks;
@@ -100,11 +136,13 @@ static void cut_segments(bf_plan *plan) {
 
 bf_status bf_schedule_pass(bf_plan *plan) {
   scheduler s = {plan, bf_alloc(plan->tasks.count, sizeof(double)), bf_alloc(plan->tasks.count, sizeof(int)),
-                 bf_alloc((size_t)bf_resource_capacity(plan->target), sizeof(double))};
+                 bf_alloc((size_t)bf_resource_capacity(plan->target), sizeof(double)),
+                 bf_alloc((size_t)bf_resource_capacity(plan->target), sizeof(size_t))};
   cut_segments(plan);
   for (size_t j = 0; j < plan->segments.count; j++) schedule_segment(&s, &plan->segments.items[j]);
   free(s.done_us);
   free(s.stages);
   free(s.free_us);
+  free(s.last);
   return BF_OK;
 }

@@ -3,9 +3,11 @@
 // then ends sooner.
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "kerneldb/catalogue.h"
 #include "kerneldb/cost.h"
+#include "kerneldb/hopper.h"
 #include "kerneldb/target.h"
 #include "passes/passes.h"
 
@@ -13,6 +15,11 @@
 #define TASK_PENALTY_US 0.001
 // A wave tries deadlines for its tasks that rise by this factor.
 #define DEADLINE_STEP 1.15
+
+// What leaving the persistent launch and coming back costs: two more starts, and no weights in flight across them.
+#define CUT_US 5.0
+// A map that takes this long is bound by memory, and does better with several blocks on each SM.
+#define LONG_MAP_US 30.0
 
 enum { MAX_TASKS = 1 << 26 };
 
@@ -29,23 +36,46 @@ static double time_alone(const bf_kernel *k, int width) {
   return task_time(k) * (double)bf_ceil_div(k->tasks, width) + TASK_PENALTY_US * (double)bf_min(k->tasks, 4L * width);
 }
 
-static void find_candidates(const bf_plan *plan, choice *c, int width) {
-  if (c->op->kind == BF_OP_ROWS) bf_rows_candidates(plan, c->op, &c->candidates);
-  if (c->op->kind == BF_OP_GEMM) bf_gemm_candidates(plan, c->op, &c->candidates);
-  if (c->op->kind == BF_OP_ATTENTION) bf_attention_candidates(plan, c->op, &c->candidates);
-  assert(c->candidates.count > 0);
+static void find_fastest(choice *c, int width) {
   c->fastest = c->candidates.items;
   for (size_t j = 1; j < c->candidates.count; j++) {
     if (time_alone(&c->candidates.items[j], width) < time_alone(c->fastest, width))
       c->fastest = &c->candidates.items[j];
   }
+}
+
+// Gives the operator a launch of its own if the level allows one and it pays.
+// BLOCKFUSE_HOPPER=always or never overrides the cost model, for tests and measurements.
+static void consider_own_launch(const bf_plan *plan, choice *c, int width) {
+  bf_level level = plan->options->level;
+  if (level != BF_LEVEL_AUTO && level != BF_LEVEL_0) return;
+  const char *wish = getenv("BLOCKFUSE_HOPPER");
+  double time = time_alone(c->fastest, width);
+  bf_kernel hopper;
+  if (c->op->kind == BF_OP_ROWS && c->op->weights.count == 0 && time > LONG_MAP_US && width == plan->target->sms) {
+    find_fastest(c, bf_resource_capacity(plan->target));
+    c->op->own_launch = true;
+  } else if (!(wish && strcmp(wish, "never") == 0) && bf_hopper_candidate(plan, c->op, &hopper)) {
+    double extra = 2 * BF_LOAD_US + (level == BF_LEVEL_AUTO ? CUT_US : 0);
+    c->op->own_launch = (wish && strcmp(wish, "always") == 0) || time_alone(&hopper, width) + extra < time;
+    if (c->op->own_launch) c->fastest = memcpy(c->candidates.items, &hopper, sizeof hopper);
+  }
+}
+
+static void find_candidates(const bf_plan *plan, choice *c, int width) {
+  if (c->op->kind == BF_OP_ROWS) bf_rows_candidates(plan, c->op, &c->candidates);
+  if (c->op->kind == BF_OP_GEMM) bf_gemm_candidates(plan, c->op, &c->candidates);
+  if (c->op->kind == BF_OP_ATTENTION) bf_attention_candidates(plan, c->op, &c->candidates);
+  assert(c->candidates.count > 0);
+  find_fastest(c, width);
+  consider_own_launch(plan, c, width);
   c->trial = c->fastest;
 }
 
 // The least time x resource among the candidates whose tasks meet the deadline.
 static const bf_kernel *efficient(const choice *c, double deadline) {
   const bf_kernel *best = c->fastest;
-  for (size_t j = 0; j < c->candidates.count; j++) {
+  for (size_t j = 0; j < c->candidates.count && !c->op->own_launch; j++) {
     const bf_kernel *k = &c->candidates.items[j];
     if (task_time(k) <= deadline && resource(k) < resource(best)) best = k;
   }
@@ -59,6 +89,7 @@ static double wave_time(const choice *wave, size_t count, int width) {
   double everywhere = 0;
   for (size_t j = 0; j < count; j++) {
     const bf_kernel *k = wave[j].trial;
+    if (wave[j].op->own_launch) continue;
     int64_t full_turns = k->tasks / width;
     everywhere += task_time(k) * (double)full_turns;
     for (int64_t task = 0; task < k->tasks % width; task++) {
@@ -84,7 +115,7 @@ static void select_wave(const bf_plan *plan, choice *wave, size_t count, int wid
   double deadline = INFINITY;
   for (size_t j = 0; j < count; j++) {
     find_candidates(plan, &wave[j], width);
-    blocks += wave[j].fastest->tasks;
+    blocks += wave[j].op->own_launch ? 0 : wave[j].fastest->tasks;
     deadline = fmin(deadline, task_time(wave[j].fastest));
   }
   keep_trials(wave, count);

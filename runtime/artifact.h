@@ -94,7 +94,8 @@ typedef struct bf_artifact {
   const bf_launch *launches;  // run in order; there may be none
   // Notes are for messages and the emulator's checkers. The PTX marks where a task starts and ends with the comments
   // `// bf.task <register>;` and `// bf.done;`. Between them a block touches only its operator's tensors, the task
-  // table and the control block.
+  // table and the control block. `// bf.keep <register>;` lets the task read that many bytes of dynamic shared memory
+  // as the task before it left them.
   const bf_task_note *task_notes;
   const bf_operator_note *operator_notes;
   const bf_tensor_note *tensor_notes;

@@ -110,7 +110,8 @@ static bool check_proxy(const walk *w, const emu_stamp *write) {
 }
 
 static bool outlives_tasks(const walk *w) {
-  return w->visit->access->offsets[w->lane] - w->warp->launch->kernel->dynamic_shared_start < BF_KEPT_SHARED_BYTES;
+  return w->visit->access->offsets[w->lane] - w->warp->launch->kernel->dynamic_shared_start <
+         bf_max(BF_KEPT_SHARED_BYTES, w->warp->kept_shared);
 }
 
 static inline bool check_last_write(walk *w, const emu_cell *cell) {

@@ -203,15 +203,20 @@ static void run_mark(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
   const uint32_t task = EMU_ROW(0)[__builtin_ctz(mask)];
   if (task == warp->task) return;
   warp->task = task;
+  warp->kept_shared = 0;
   if (task != EMU_NO_TASK) warp->poll = NULL;
   if (warp->order) emu_check_task_changed(warp);
 }
 
+static void run_keep(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
+  warp->kept_shared = EMU_ROW(0)[__builtin_ctz(mask)];
+}
+
 static void decode_mark(emu_decoder *d) {
-  const int mark = emu_take_one(d, "task done");
+  const int mark = emu_take_one(d, "done task keep");
   emu_require(d, mark >= 0);
-  emu_emit(d, EMU_EFFECT, run_mark);
-  emu_source(d, mark == 0 ? emu_scalar(d, 0) : emu_number(EMU_NO_TASK), EMU_b32);
+  emu_emit(d, EMU_EFFECT, mark == 2 ? run_keep : run_mark);
+  emu_source(d, mark > 0 ? emu_scalar(d, 0) : emu_number(EMU_NO_TASK), EMU_b32);
 }
 
 const emu_opcode emu_sync_opcodes[] = {{"bar", decode_barrier},

@@ -23,7 +23,9 @@ static const char *skip_blanks(emu_lexer *lexer, const char *at) {
       lexer->line += *at++ == '\n';
     } else if (starts_with(lexer, at, "//")) {
       // The marks of an rTask are comments to ptxas, and instructions to us.
-      if (starts_with(lexer, at, "// bf.task ") || starts_with(lexer, at, "// bf.done;")) return at + 3;
+      if (starts_with(lexer, at, "// bf.task ") || starts_with(lexer, at, "// bf.keep ") ||
+          starts_with(lexer, at, "// bf.done;"))
+        return at + 3;
       at = line_end(lexer, at);
     } else if (starts_with(lexer, at, "/*")) {
       for (at += 2; at < lexer->end && !starts_with(lexer, at, "*/"); at++) lexer->line += *at == '\n';

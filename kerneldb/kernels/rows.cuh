@@ -41,3 +41,29 @@ struct bf_group {
     return value;
   }
 };
+
+// The weights of a matrix-vector product: rows of TERMS elements, STRIDE apart. Both calls may come before the wait.
+template <class T, int TERMS, i64 STRIDE>
+struct bf_weight_rows {
+  static constexpr u32 BYTES = TERMS * sizeof(T);
+  bf_weights<T> first;
+
+  // Starts to copy rows to shared memory, one after another.
+  BF_INLINE void hold(u32 to, int rows) const {
+    constexpr u32 CHUNKS = BYTES / 16;
+#pragma unroll 2
+    for (u32 item = bf_thread(); item < rows * CHUNKS; item += BF_THREADS) {
+      bf_copy(to + 16 * item, first, item / CHUNKS * STRIDE + item % CHUNKS * (16 / sizeof(T)), true);
+    }
+  }
+
+  // Asks L2 for the rows from `begin` up to `end`.
+  BF_INLINE void prefetch(int begin, int end) const {
+    constexpr int LINES = (BYTES + 127) / 128;
+#pragma unroll 1
+    for (int item = bf_thread(); item < (end - begin) * LINES; item += BF_THREADS) {
+      u64 address = (first + (begin + (u32)item / LINES) * STRIDE).address + (u32)item % LINES * 128;
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    }
+  }
+};

@@ -5,9 +5,10 @@
 struct bf_header {
   u32 task, tile;
   u16 body, pointer_count;
-  u32 wait_count;
-  u32 signal;  // a counter's offset in the control block, or 0
-  u32 next;    // the vEU's next record
+  u32 wait_count : 31;
+  u32 has_weights : 1;  // the vEU's last task left this one's weights in shared memory
+  u32 signal;           // a counter's offset in the control block, or 0
+  u32 next;             // the vEU's next record
 };
 struct bf_wait {
   u32 counter, signals;
@@ -50,6 +51,7 @@ struct bf_task {
   const u64 *words;  // the record, in shared memory
   u32 record, id, tile;
   u32 epoch;  // how many times this launch has run, this time included
+  bool has_weights;
 
   BF_INLINE const bf_header &header() const { return *(const bf_header *)words; }
 
@@ -116,7 +118,9 @@ struct bf_task {
     __syncthreads();
   }
 
-  // These comments tell the emulator's checkers which task a block is in.
+  // These comments tell the emulator's checkers which task a block is in, and up to where that task may read what the
+  // one before it left in shared memory.
+  BF_INLINE void keep(u32 end) const { asm volatile("// bf.keep %0;" ::"r"(end) : "memory"); }
   BF_INLINE void begin() const { asm volatile("// bf.task %0;" ::"r"(id) : "memory"); }
   BF_INLINE void end() const { asm volatile("// bf.done;" ::: "memory"); }
 };
@@ -125,7 +129,9 @@ struct bf_task {
 struct bf_fetch {
   u64 word, counts;
 
-  BF_INLINE static int number() { return bf_thread() - (int)(BF_THREADS - BF_FETCHED_WORDS); }
+  BF_INLINE static int number() {
+    return threadIdx.x < BF_THREADS ? threadIdx.x - (BF_THREADS - BF_FETCHED_WORDS) : -1;
+  }
 
   BF_INLINE bf_fetch(const bf_buffers &buffers, u32 record) : word(0), counts(0) {
     int n = number();
@@ -179,7 +185,13 @@ BF_INLINE void bf_run_lists(const bf_buffers &buffers, u32 launch, Dispatch disp
 #pragma unroll 1
   while (record != BF_NO_RECORD) {
     const bf_header *header = bf_shared_at<bf_header>(half);
-    bf_task<WAITS> task = {buffers, (const u64 *)header, record, header->task, header->tile, epoch};
+    bf_task<WAITS> task = {buffers,
+                           (const u64 *)header,
+                           record,
+                           header->task,
+                           header->tile,
+                           epoch,
+                           header->has_weights && veus <= gridDim.x};
     if (cursor == record) cursor = header->next;
     record = __reduce_min_sync(~0u, cursor);
     bf_fetch next(buffers, record);

@@ -32,7 +32,7 @@ struct bf_tile {
   }
 };
 
-enum { BF_COMPUTED = 0, BF_COPIED = 1, BF_ACROSS = 2, BF_CONSTANT = 4, BF_RESIDENT = 8 };
+enum { BF_COMPUTED = 0, BF_COPIED = 1, BF_ACROSS = 2, BF_CONSTANT = 4, BF_RESIDENT = 8, BF_LIGHT = 16 };
 
 // Generated code that puts an operand into shared memory, or takes a result out.
 template <int FLAGS, class Load>
@@ -41,6 +41,7 @@ struct bf_mover {
   static constexpr bool ACROSS = FLAGS & BF_ACROSS;      // neighbouring threads take neighbouring rows
   static constexpr bool CONSTANT = FLAGS & BF_CONSTANT;  // it may load before the task's wait
   static constexpr bool RESIDENT = FLAGS & BF_RESIDENT;  // load(batch, first_row) fills the tile for the whole depth
+  static constexpr bool LIGHT = FLAGS & BF_LIGHT;        // little code, so loops over it may be unrolled
   Load load;
 };
 

@@ -1,0 +1,61 @@
+// Writes the bodies of Hopper's kernels, whose operands come through tensor maps, and describes those maps.
+#include <inttypes.h>
+
+#include "codegen/program.h"
+#include "kerneldb/hopper.h"
+#include "kerneldb/target.h"
+
+static void write_operand(bf_writer *w, const char *name, int number, const bf_strided *operand) {
+  bf_open(w, "const auto %s = bf_moves<%s>([&](u32 to, u32 barrier, int batch, int inner, int outer)", name,
+          operand->across ? "BF_ACROSS" : "BF_COPIED");
+  bf_compute(w, operand->axes + 2, (size_t)operand->rank - 2);
+  bf_text rest = {0};
+  for (int axis = 2; axis < operand->rank; axis++) bf_text_printf(&rest, ", (int)%s", bf_name(w, operand->axes[axis]));
+  bf_line(w, "bf_copy_box(to, maps.map[%d], barrier, {inner, outer%s});", number, bf_text_string(&rest));
+  bf_text_free(&rest);
+  bf_close(w, ");");
+}
+
+void bf_write_hopper(bf_writer *writer) {
+  bf_writer *w = writer;
+  const bf_op *op = w->op;
+  const bf_kernel *k = &op->kernel;
+  bool gemm = op->kind == BF_OP_GEMM;
+  bf_variable(w, BF_VAR_BATCH, "batch", op->batches);
+  const char *rest =
+      gemm ? bf_arena_printf(&w->arena, "/* tile columns */ %" PRId64 ", /* stages */ %d, /* vector */ %d", k->columns,
+                             k->stages, k->vector)
+           : bf_arena_printf(&w->arena, "%" PRId64 ", /* vector */ %d, %s", op->keys, k->vector, bf_mask_arguments(w));
+  bf_line(w, "typedef bf_hopper_%s<%s, /* size */ %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", %s> kernel;",
+          gemm ? "gemm" : "attention", bf_math_type(op->math), op->batches, op->rows, op->columns, op->depth, rest);
+  bf_strided operands[3];
+  const char *const names[] = {gemm ? "a" : "q", gemm ? "b" : "k", "v"};
+  int count = bf_strided_operands(w->plan, op, k, operands);
+  for (int j = 0; j < count && j < (int)BF_COUNT(names); j++) write_operand(w, names[j], j, &operands[j]);
+  if (!gemm) bf_write_score(w);
+  bf_write_epilogue(w);
+  bf_line(w, "kernel::run(%s, epilogue);", gemm ? "a, b" : "q, k, v, score, sharpness");
+}
+
+void bf_describe_hopper_launch(const bf_plan *plan, const bf_op *op, bf_launch *launch) {
+  // Blocks stay for many tiles, unless tiles differ in size: then the GPU's own queue balances them better.
+  if (!op->causal_period) launch->blocks = (uint32_t)bf_min(op->kernel.tasks, plan->target->sms);
+  bf_strided operands[3];
+  launch->map_count = (uint32_t)bf_strided_operands(plan, op, &op->kernel, operands);
+  for (uint32_t j = 0; j < launch->map_count; j++) {
+    const bf_strided *operand = &operands[j];
+    uint64_t size = bf_dtype_size(operand->buffer->dtype);
+    bf_tensor_map *map = &launch->maps[j];
+    *map = (bf_tensor_map){.slot = bf_slot_of(plan, operand->buffer),
+                           .dtype = operand->buffer->dtype,
+                           .rank = (uint32_t)operand->rank,
+                           .offset = (uint64_t)operand->buffer->offset + (uint64_t)operand->first * size};
+    for (int axis = 0; axis < operand->rank; axis++) {
+      map->dims[axis] = (uint64_t)operand->axes[axis]->max + 1;
+      map->strides[axis] = (uint64_t)operand->strides[axis] * size;
+      map->box[axis] = 1;
+    }
+    map->box[0] = BF_PANEL_ELEMENTS;
+    map->box[1] = (uint32_t)operand->box_rows;
+  }
+}

@@ -1,0 +1,180 @@
+// Long attention on Hopper, in tiles of 128 rows by 128 keys.
+//
+// Softmax would leave the tensor cores idle, so it is hidden twice: a warpgroup takes the softmax of one step while its
+// product with V for the step before runs, and the two warpgroups take turns to start their products.
+// Keys go from the last to the first, which puts the step that needs a mask before the loop.
+template <class Math, int BATCHES, int ROWS, int COLUMNS, int DEPTH, int KEYS, int VECTOR, bool ZERO_EMPTY_ROWS,
+          class Causal>
+struct bf_hopper_attention {
+  static constexpr int STEP = 128, STAGES = 2;
+  static constexpr int TILE_DEPTH = (DEPTH + 63) / 64 * 64, TILE_COLUMNS = (COLUMNS + 63) / 64 * 64;
+  static constexpr u32 DOWN = (ROWS + BF_PIPELINE_ROWS - 1) / BF_PIPELINE_ROWS, TILES = BATCHES * DOWN;
+  typedef bf_ring<1, 0> q_ring;
+  typedef bf_ring<STAGES, 1> k_ring;
+  typedef bf_ring<STAGES, 1 + STAGES> v_ring;
+  typedef typename Math::element element;
+
+  // The last rows go first: under a causal mask they have the most to do.
+  struct position {
+    int batch, row, last_key;  // the first key of the last step
+    BF_INLINE explicit position(u32 tile)
+        : batch(tile / DOWN),
+          row((DOWN - 1 - tile % DOWN) * BF_PIPELINE_ROWS),
+          last_key((Causal::seen_by_any(row, BF_PIPELINE_ROWS, KEYS) - 1) / STEP * STEP) {}
+  };
+
+  // Named barrier 1 + g lets warpgroup g start its products.
+  BF_INLINE static void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
+  BF_INLINE static void pass_turn(int group) { asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory"); }
+
+  template <class Q, class K, class V>
+  struct tiles {
+    typedef bf_panels<BF_PIPELINE_ROWS, TILE_DEPTH, Q> q;
+    typedef bf_panels<STEP, TILE_DEPTH, K> k;
+    typedef bf_panels<TILE_COLUMNS, STEP, V> v;
+    static constexpr u32 Q_BASE = BF_PIPELINE_TILES, K_BASE = Q_BASE + q::SIZE, V_BASE = K_BASE + STAGES * k::SIZE;
+  };
+
+  template <class T, class Q, class K, class V>
+  BF_INLINE static void produce(const Q &q, const K &k, const V &v) {
+    q_ring qs;
+    k_ring ks;
+    v_ring vs;
+    for (u32 tile = blockIdx.x; tile < TILES; tile += gridDim.x, qs.advance()) {
+      const position at(tile);
+      qs.acquire(T::q::SIZE);
+      T::q::fill(T::Q_BASE, q, qs.full(), at.batch, at.row, 0);
+#pragma unroll 1
+      for (int key = at.last_key; key >= -STEP; key -= STEP) {  // V is needed a step after its K
+        if (key >= 0) {
+          ks.acquire(T::k::SIZE);
+          T::k::fill(T::K_BASE + ks.buffer * T::k::SIZE, k, ks.full(), at.batch, key, 0);
+          ks.advance();
+        }
+        if (key == at.last_key) continue;
+        vs.acquire(T::v::SIZE);
+        T::v::fill(T::V_BASE + vs.buffer * T::v::SIZE, v, vs.full(), at.batch, 0, key + STEP);
+        vs.advance();
+      }
+    }
+  }
+
+  template <class T>
+  struct consumer {
+    int group;
+    bool first_lane = threadIdx.x % 32 == 0;
+    q_ring qs;
+    k_ring ks;
+    v_ring vs;
+    float scores[STEP / 8][4] = {}, sums[TILE_COLUMNS / 8][4];
+    u32 weights[STEP / 16][4];
+
+    BF_INLINE void start_scores() {
+      u32 q = T::q::start(T::Q_BASE, 64 * group), k = T::k::start(T::K_BASE, 0) + ks.buffer * (T::k::SIZE / 16);
+      bf_pin(scores);
+      bf_begin_products();
+#pragma unroll
+      for (int step = 0; step < (DEPTH + 15) / 16; step++) {
+        bf_wgmma<T::q::ACROSS, T::k::ACROSS>(element(), scores, T::q::descriptor(q, step), T::k::descriptor(k, step),
+                                             step > 0);
+      }
+      bf_commit_products();
+    }
+
+    BF_INLINE void start_sums() {
+      u32 v = T::v::start(T::V_BASE, 0) + vs.buffer * (T::v::SIZE / 16);
+      vs.await_full();
+      bf_pin(sums);
+      bf_pin(weights);
+      bf_begin_products();
+#pragma unroll
+      for (int step = 0; step < STEP / 16; step++) {
+        bf_wgmma<T::v::ACROSS>(element(), sums, weights[step], T::v::descriptor(v, step), true);
+      }
+      bf_commit_products();
+    }
+
+    template <int PENDING>
+    BF_INLINE void finish_scores() {
+      bf_await_products<PENDING>();
+      bf_pin(scores);
+      ks.release(first_lane);
+      ks.advance();
+    }
+
+    BF_INLINE void finish_sums() {
+      bf_await_products<0>();
+      bf_pin(sums);
+      bf_pin(weights);
+      vs.release(first_lane);
+      vs.advance();
+    }
+
+    BF_INLINE void pack_weights() {
+#pragma unroll
+      for (int j = 0; j < STEP / 16; j++) bf_pack_weights<Math>(weights[j], scores[2 * j], scores[2 * j + 1]);
+    }
+
+    template <class Score>
+    BF_INLINE void attend(const position &at, const Score &score, bf_softmax &softmax) {
+      const int lane = threadIdx.x % 32, row = at.row + 16 * (threadIdx.x / 32 - 4);
+      auto soften = [&](int key, bool masked) {
+        bf_apply_score<ROWS, BF_PIPELINE_ROWS>(scores, score, at.batch, row, key, lane);
+        if (masked) Causal::apply(scores, row, key, lane);
+        softmax.step(scores);
+      };
+#pragma unroll
+      for (int n = 0; n < TILE_COLUMNS / 2; n++) sums[n / 4][n % 4] = 0;
+      qs.await_full();
+      ks.await_full();
+      start_scores();
+      finish_scores<0>();
+      soften(at.last_key, true);
+      pack_weights();
+#pragma unroll 1
+      for (int key = at.last_key - STEP; key >= 0; key -= STEP) {
+        ks.await_full();
+        await_turn(group);
+        start_scores();
+        start_sums();
+        pass_turn(group);
+        finish_scores<1>();
+        soften(key, !Causal::aligned(STEP));
+        finish_sums();
+        softmax.rescale(sums);
+        pack_weights();
+      }
+      qs.release(first_lane);
+      qs.advance();
+      start_sums();
+      finish_sums();
+    }
+  };
+
+  // `score` is as for bf_attention.
+  template <class Q, class K, class V, class Score, class Epilogue>
+  BF_INLINE static void run(const Q &q, const K &k, const V &v, Score score, float sharpness,
+                            const Epilogue &epilogue) {
+    if (threadIdx.x == 0) {
+      q_ring::initialise();
+      k_ring::initialise();
+      v_ring::initialise();
+    }
+    auto consume = [&](int group) {
+      consumer<tiles<Q, K, V>> c = {group};
+      if (group == 1) pass_turn(group);
+      for (u32 tile = blockIdx.x; tile < TILES; tile += gridDim.x) {
+        const position at(tile);
+        bf_softmax softmax = {sharpness};
+        c.attend(at, score, softmax);
+        softmax.gather_totals();
+#pragma unroll
+        for (int r = 0; r < 2; r++)
+          bf_scale_row(c.sums, r, 1 / softmax.total[r], ZERO_EMPTY_ROWS && !(softmax.total[r] > 0));
+        bf_drain_warp<ROWS, COLUMNS, VECTOR>(c.sums, at.batch, at.row, 0, epilogue);
+      }
+      if (group == 0) await_turn(group);
+    };
+    bf_take_roles([&] { produce<tiles<Q, K, V>>(q, k, v); }, consume);
+  }
+};

@@ -1,0 +1,151 @@
+// What Hopper's kernels share. A block is one warpgroup that orders copies from the copy engine (TMA), and two that
+// multiply, each 64 of a tile's 128 rows. Buffers go back and forth between them through mbarriers.
+constexpr int BF_PIPELINE_THREADS = 384, BF_PIPELINE_ROWS = 128;
+constexpr int BF_CONSUMER_WARPS = 8;
+
+// Shared memory: the barriers, each consumer warp's share of the result, then the tiles.
+constexpr u32 BF_STAGING_PITCH = 40, BF_STAGING_BYTES = 16 * BF_STAGING_PITCH * 4;
+constexpr u32 BF_STAGING = BF_BODY_SHARED + 1024, BF_PIPELINE_TILES = BF_STAGING + BF_CONSUMER_WARPS * BF_STAGING_BYTES;
+
+struct __align__(64) bf_tensor_map {
+  u64 opaque[16];
+};
+template <int N>
+struct bf_tensor_maps {
+  bf_tensor_map map[N];
+};
+
+// Starts the copy of the box at these coordinates. Its bytes count towards `barrier`.
+#define BF_TMA(rank, list, ...)                                                                                       \
+  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, " list \
+               "], [%2];" ::"r"(to),                                                                                  \
+               "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1])__VA_ARGS__                                             \
+               : "memory")
+template <int RANK>
+BF_INLINE void bf_copy_box(u32 to, const bf_tensor_map &map, u32 barrier, const int (&at)[RANK]) {
+  if constexpr (RANK == 2) BF_TMA(2, "{%3, %4}", );
+  if constexpr (RANK == 3) BF_TMA(3, "{%3, %4, %5}", , "r"(at[2]));
+  if constexpr (RANK == 4) BF_TMA(4, "{%3, %4, %5, %6}", , "r"(at[2]), "r"(at[3]));
+  if constexpr (RANK == 5) BF_TMA(5, "{%3, %4, %5, %6, %7}", , "r"(at[2]), "r"(at[3]), "r"(at[4]));
+}
+
+// An operand of SIDE rows or columns by DEPTH, in panels of 64 elements by the other extent, with the 128-byte swizzle.
+// The 64 are of the depth, or with ACROSS of the side.
+template <int SIDE, int DEPTH, class Operand>
+struct bf_panels {
+  static constexpr bool ACROSS = Operand::ACROSS;
+  static constexpr u32 SIZE = SIDE * DEPTH * 2, PANEL = (ACROSS ? DEPTH : SIDE) * 128;
+
+  // operand.load(to, barrier, batch, inner, outer) copies one panel.
+  BF_INLINE static void fill(u32 base, const Operand &operand, u32 barrier, int batch, int side, int depth) {
+#pragma unroll
+    for (int panel = 0; panel < SIZE / PANEL; panel++) {
+      operand.load(bf_shared_address(base + panel * PANEL), barrier, batch, (ACROSS ? side : depth) + 64 * panel,
+                   ACROSS ? depth : side);
+    }
+  }
+
+  // The descriptor of the tile at `base` from `side` on, which is a multiple of 64. In units of 16 bytes it holds the
+  // address, the distance between panels, and that between groups of 8 rows of a panel.
+  BF_INLINE static u32 start(u32 base, int side) {
+    return (bf_shared_address(base) + (ACROSS ? side / 64 * PANEL : side * 128)) / 16 % 0x4000;
+  }
+  BF_INLINE static u64 descriptor(u32 start, int step) {
+    constexpr u64 SWIZZLE_128 = 1;
+    u32 moved = (ACROSS ? step * 16 * 128 : step / 4 * PANEL + step % 4 * 32) / 16;
+    return (start + moved + (ACROSS ? PANEL / 16 : 1) * 0x10000) | (u64)(1024 / 16) << 32 | SWIZZLE_128 << 62;
+  }
+};
+
+// A ring of buffers, each with a barrier that says "full" and one that says "empty". FIRST counts the buffers of the
+// rings before it. Each thread keeps its own place in the ring.
+template <int BUFFERS, int FIRST>
+struct bf_ring {
+  u32 buffer = 0, phase = 0;
+
+  BF_INLINE u32 full() const { return bf_shared_address(BF_BODY_SHARED + 16 * (FIRST + buffer)); }
+  BF_INLINE u32 empty() const { return full() + 8; }
+  BF_INLINE void advance() {
+    if (++buffer == BUFFERS) buffer = 0, phase ^= 1;
+  }
+
+  // One thread calls this, and a block barrier follows.
+  BF_INLINE static void initialise() {
+    for (bf_ring ring; ring.phase == 0; ring.advance()) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(ring.full()) : "memory");
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(ring.empty()), "n"(BF_CONSUMER_WARPS) : "memory");
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  // Each try sleeps for a while in hardware, so the bound is many seconds. Only a fault in Blockfuse reaches it.
+  BF_INLINE static void await(u32 barrier, u32 phase) {
+    asm volatile(
+        "{ .reg .pred p; .reg .u32 tries;\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+        "@p bra DONE;\n"
+        "mov.u32 tries, 0;\n"
+        "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+        "@p bra DONE;\n"
+        "add.u32 tries, tries, 1; setp.lt.u32 p, tries, 0x10000000;\n"
+        "@p bra AGAIN;\n"
+        "trap;\n"
+        "DONE: }" ::"r"(barrier),
+        "r"(phase)
+        : "memory");
+  }
+
+  // The producer: waits until the buffer is free, and says how many bytes will fill it.
+  BF_INLINE void acquire(u32 bytes) const {
+    await(empty(), phase ^ 1);
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes) : "memory");
+  }
+  // The consumers.
+  BF_INLINE void await_full() const { await(full(), phase); }
+  BF_INLINE void release(bool is_first_lane) const {
+    asm volatile(BF_IF("%1", "mbarrier.arrive.shared::cta.b64 _, [%0];")::"r"(empty()), "r"((u32)is_first_lane)
+                 : "memory");
+  }
+};
+
+// Splits the block into its roles, and moves the producer's registers to the consumers.
+template <class Produce, class Consume>
+BF_INLINE void bf_take_roles(Produce produce, Consume consume) {
+  __syncthreads();
+  int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
+  if (group == 0) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x == 0) produce();
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    consume(group - 1);
+  }
+}
+
+// Hands a consumer warp's 16 rows to the epilogue, 32 columns at a time, as bf_result does for a block.
+template <int ROWS, int COLUMNS, int VECTOR, int BLOCKS, class Epilogue>
+BF_INLINE void bf_drain_warp(const float (&sums)[BLOCKS][4], int batch, int tile_row, int tile_column,
+                             const Epilogue &epilogue) {
+  constexpr int RUNS = 32 / VECTOR;
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32 - 4;
+  float *staging = bf_shared_at<float>(BF_STAGING + warp * BF_STAGING_BYTES);
+#pragma unroll
+  for (int first = 0; first < BLOCKS; first += 4) {
+#pragma unroll
+    for (int j = 0; j < 8; j++) {
+      const float *pair = sums[first + j / 2] + j % 2 * 2;
+      bf_store(staging + (lane / 4 + j % 2 * 8) * BF_STAGING_PITCH + j / 2 * 8 + lane % 4 * 2, pair[0], pair[1]);
+    }
+    __syncwarp();
+#pragma unroll(Epilogue::LIGHT ? 4 : 1)
+    for (u32 turn = 0; turn < 16 * RUNS / 32; turn++) {
+      u32 down = Epilogue::ACROSS ? lane % 16 : lane / RUNS + turn * (32 / RUNS);
+      u32 run = Epilogue::ACROSS ? lane / 16 + 2 * turn : lane % RUNS;
+      int row = tile_row + 16 * warp + down;
+      u32 column = tile_column + 8 * first + run * VECTOR;
+      if ((ROWS % BF_PIPELINE_ROWS != 0 && row >= ROWS) || (COLUMNS % (8 * BLOCKS) != 0 && column >= COLUMNS)) continue;
+      epilogue.load(batch, row, column / VECTOR, bf_load<VECTOR>(staging + down * BF_STAGING_PITCH + run * VECTOR).at);
+    }
+    __syncwarp();
+  }
+}

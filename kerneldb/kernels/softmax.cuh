@@ -1,0 +1,113 @@
+// The running softmax of attention, on accumulators. A thread holds parts of two rows: lane / 4, and that + 8.
+
+BF_INLINE float bf_minus_infinity() { return __uint_as_float(0xff800000); }
+
+struct bf_softmax {
+  float sharpness;  // what scores are multiplied by, times log2(e); positive
+  float peak[2] = {bf_minus_infinity(), bf_minus_infinity()};
+  float total[2] = {};   // of this thread's weights, until gather_totals
+  float shrink[2] = {};  // by how much the last step lowered the weights before it
+
+  // What scores are measured from. Until a row has a finite score, there is nothing to subtract.
+  BF_INLINE static float origin(float peak) { return peak == bf_minus_infinity() ? 0 : peak; }
+
+  // It subtracts first: one fused multiply-add would leave a rounding error as large as 1 in a score of 1e7.
+  BF_INLINE float weight(float score, float from) const {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(__fsub_rn(score, from) * sharpness));
+    return power;
+  }
+
+  // Turns the next scores into weights.
+  template <int BLOCKS>
+  BF_INLINE void step(float (&scores)[BLOCKS][4]) {
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+      float top = peak[r];
+#pragma unroll
+      for (int j = 0; j < BLOCKS; j++) top = fmaxf(top, fmaxf(scores[j][2 * r], scores[j][2 * r + 1]));
+      top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
+      top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
+      float from = origin(top);
+      shrink[r] = weight(peak[r], from);
+      peak[r] = top;
+      total[r] *= shrink[r];
+#pragma unroll
+      for (int n = 0; n < 2 * BLOCKS; n++) {
+        float &score = scores[n / 2][2 * r + n % 2];
+        total[r] += score = weight(score, from);
+      }
+    }
+  }
+
+  template <int BLOCKS>
+  BF_INLINE void rescale(float (&sums)[BLOCKS][4]) const {
+#pragma unroll
+    for (int n = 0; n < 4 * BLOCKS; n++) sums[n / 4][n % 4] *= shrink[n % 4 / 2];
+  }
+
+  BF_INLINE void gather_totals() {
+#pragma unroll
+    for (int n = 0; n < 4; n++) total[n / 2] += __shfl_xor_sync(~0u, total[n / 2], 1 << n % 2);
+  }
+};
+
+// Scales row r of the sums, or clears it.
+template <int BLOCKS>
+BF_INLINE void bf_scale_row(float (&sums)[BLOCKS][4], int r, float scale, bool clear) {
+#pragma unroll
+  for (int n = 0; n < 2 * BLOCKS; n++) {
+    float &sum = sums[n / 2][2 * r + n % 2];
+    sum = clear ? 0 : sum * scale;
+  }
+}
+
+// Two accumulators side by side are already laid out as a left side of 16-bit elements.
+template <class Math>
+BF_INLINE void bf_pack_weights(u32 (&words)[4], const float (&low)[4], const float (&high)[4]) {
+  words[0] = Math::pack(low[0], low[1]);
+  words[1] = Math::pack(low[2], low[3]);
+  words[2] = Math::pack(high[0], high[1]);
+  words[3] = Math::pack(high[2], high[3]);
+}
+
+// Calls score(batch, row, key / 2, products) on each pair of a thread's products. `row` and `key` are the warp's first.
+template <int ROWS, int TILE_ROWS, int BLOCKS, class Score>
+BF_INLINE void bf_apply_score(float (&scores)[BLOCKS][4], const Score &score, int batch, int row, int key, int lane) {
+#pragma unroll
+  for (int n = 0; n < 2 * BLOCKS; n++) {
+    int own = row + lane / 4 + n % 2 * 8;
+    score(batch, ROWS % TILE_ROWS != 0 ? min(own, ROWS - 1) : own, key / 2 + 4 * (n / 2) + lane % 4,
+          scores[n / 2] + n % 2 * 2);
+  }
+}
+
+// Row r sees the keys up to r % PERIOD + OFFSET. With a PERIOD of 0 it sees all.
+template <int PERIOD, int OFFSET>
+struct bf_causal {
+  static constexpr bool MASKS = PERIOD > 0;
+  static constexpr u32 DIVISOR = MASKS ? PERIOD : 1;
+  // Whether only the last step of keys needs the mask, when tiles are square.
+  static constexpr bool aligned(int side) { return PERIOD % side == 0 && OFFSET % side == 0; }
+
+  BF_INLINE static bool wraps(u32 row, int rows) { return row % DIVISOR + rows > DIVISOR; }
+  // How many keys all of the rows see, and how many any of them does.
+  BF_INLINE static int seen_by_all(u32 row, int rows) { return (wraps(row, rows) ? 0 : row % DIVISOR) + OFFSET + 1; }
+  BF_INLINE static int seen_by_any(u32 row, int rows, int keys) {
+    return MASKS ? min(keys, (int)(wraps(row, rows) ? DIVISOR : row % DIVISOR + rows) + OFFSET) : keys;
+  }
+
+  // `row` and `key` are the warp's first.
+  template <int BLOCKS>
+  BF_INLINE static void apply(float (&scores)[BLOCKS][4], int row, int key, int lane) {
+    if (!MASKS || key + 8 * BLOCKS <= seen_by_all(row, 16)) return;
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+      int last = (int)((u32)(row + lane / 4 + 8 * r) % DIVISOR) + OFFSET - key - lane % 4 * 2;
+#pragma unroll
+      for (int n = 0; n < 2 * BLOCKS; n++) {
+        if (n / 2 * 8 + n % 2 > last) scores[n / 2][2 * r + n % 2] = bf_minus_infinity();
+      }
+    }
+  }
+};

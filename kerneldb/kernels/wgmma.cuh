@@ -1,0 +1,70 @@
+// Hopper's products by warpgroups. One instruction multiplies 64 rows by N columns over a depth of 16, and runs
+// while the warps go on. A thread's sums lie as in mma.sync: [block of 8 columns][4].
+
+#define BF_REGISTERS_32                                                    \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define BF_REGISTERS_64                                                                  \
+  BF_REGISTERS_32                                                                        \
+      ", "                                                                               \
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define BF_REGISTERS_128                                                                             \
+  BF_REGISTERS_64                                                                                    \
+      ", "                                                                                           \
+      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "             \
+      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "             \
+      "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+      "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define BF_SUMS_4(j) "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
+#define BF_SUMS_16(j) BF_SUMS_4(j), BF_SUMS_4(j + 1), BF_SUMS_4(j + 2), BF_SUMS_4(j + 3)
+#define BF_SUMS_32 BF_SUMS_16(0), BF_SUMS_16(4)
+#define BF_SUMS_64 BF_SUMS_32, BF_SUMS_16(8), BF_SUMS_16(12)
+#define BF_SUMS_128 BF_SUMS_64, BF_SUMS_16(16), BF_SUMS_16(20), BF_SUMS_16(24), BF_SUMS_16(28)
+
+#define BF_WGMMA_HEAD(type, columns, count, adds)                                                                      \
+  "{ .reg .pred p; setp.ne.u32 p, " adds ", 0;\nwgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." #type "." #type \
+  " {" BF_REGISTERS_##count "}, "
+
+// sums = a * b, plus what they held if `adds`. `b` is a descriptor, and `a` a descriptor or a fragment.
+// The last seven arguments are the numbers of the operands that follow the sums.
+#define BF_WGMMA(type, columns, count, n0, n1, n2, n3, n4, n5, n6)                                                 \
+  template <bool A_ACROSS, bool B_ACROSS>                                                                          \
+  BF_INLINE void bf_wgmma(type, float(&sums)[columns / 8][4], u64 a, u64 b, bool adds) {                           \
+    asm volatile(BF_WGMMA_HEAD(type, columns, count, "%" #n0) "%" #n1 ", %" #n2 ", p, 1, 1, %" #n3 ", %" #n4 "; }" \
+                 : BF_SUMS_##count                                                                                 \
+                 : "r"((u32)adds), "l"(a), "l"(b), "n"((int)A_ACROSS), "n"((int)B_ACROSS));                        \
+  }                                                                                                                \
+  template <bool B_ACROSS>                                                                                         \
+  BF_INLINE void bf_wgmma(type, float(&sums)[columns / 8][4], const u32(&a)[4], u64 b, bool adds) {                \
+    asm volatile(BF_WGMMA_HEAD(type, columns, count, "%" #n0) "{%" #n1 ", %" #n2 ", %" #n3 ", %" #n4 "}, %" #n5    \
+                                                              ", p, 1, 1, %" #n6 "; }"                             \
+                 : BF_SUMS_##count                                                                                 \
+                 : "r"((u32)adds), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"((int)B_ACROSS));        \
+  }
+#define BF_WGMMAS(type)                               \
+  BF_WGMMA(type, 64, 32, 32, 33, 34, 35, 36, 37, 38)  \
+  BF_WGMMA(type, 128, 64, 64, 65, 66, 67, 68, 69, 70) \
+  BF_WGMMA(type, 256, 128, 128, 129, 130, 131, 132, 133, 134)
+BF_WGMMAS(f16)
+BF_WGMMAS(bf16)
+
+// Keeps the compiler from moving other uses of the registers across this point.
+template <int N>
+BF_INLINE void bf_pin(float (&sums)[N][4]) {
+#pragma unroll
+  for (int j = 0; j < N; j++) asm volatile("" : BF_SUMS_4(j)::"memory");
+}
+template <int N>
+BF_INLINE void bf_pin(u32 (&words)[N][4]) {
+#pragma unroll
+  for (int j = 0; j < 4 * N; j++) asm volatile("" : "+r"(words[j / 4][j % 4])::"memory");
+}
+
+// Before products whose registers other instructions have touched.
+BF_INLINE void bf_begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+BF_INLINE void bf_commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING>
+BF_INLINE void bf_await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}

@@ -1,0 +1,107 @@
+"""Attention as one kernel: masks, shared heads, split keys and caches."""
+
+import numpy as np
+import pytest
+
+from harness.session import Session
+from support import TOLERANCE, Builder, check, compare, compile_model, default_device, reference, save
+
+
+def attend(g, q, k, v, mask=lambda scores: scores):
+    scores = g.op("Mul", g.op("MatMul", q, g.op("Transpose", k, perm=[0, 1, 3, 2])), 0.25)
+    return g.op("MatMul", g.op("Softmax", mask(scores)), v)
+
+
+def kinds(compiled):
+    return [kernel["rkernel"].split("_")[0] for kernel in compiled["kernels"]]
+
+
+@pytest.mark.parametrize("precision", ["model", "bf16"])
+@pytest.mark.parametrize(("rows", "keys", "depth", "width"), [(5, 2, 4, 4), (33, 150, 20, 72), (1, 47, 64, 8)])
+def test_no_score_matrix_is_stored(rows, keys, depth, width, precision):
+    g = Builder()
+    q, k, v = g.input([2, 3, rows, depth]), g.input([2, 3, keys, depth]), g.input([2, 3, keys, width])
+    model = g.model(attend(g, q, k, v, lambda scores: g.op("Add", scores, g.input([2, 1, 1, keys]))))
+    result = check(model, g.inputs, precision=precision)
+    assert kinds(result.compiled) == ["attention"]
+    assert result.compiled["arena_bytes"] == 0
+
+
+def triangle(rows, keys, offset):
+    return np.tril(np.ones([rows, keys], bool), offset)
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("spelling", ["add", "where"])
+def test_a_causal_mask_is_not_loaded_and_skips_keys(spelling):
+    def run(seen):
+        g = Builder()
+        q, k, v = (g.input([1, 1, 512, 16]) for _ in range(3))
+
+        def mask(scores):
+            if spelling == "where":
+                return g.op("Where", seen, scores, float(np.finfo(np.float32).min))
+            return g.op("Add", scores, np.where(seen, 0, -np.inf).astype(np.float32))
+
+        return check(g.model(attend(g, q, k, v, mask)), g.inputs, veus=4)
+
+    nearly = triangle(512, 512, 0)
+    nearly[300, 17] = False
+    causal, other = run(triangle(512, 512, 0)), run(nearly)
+    assert causal.compiled["weight_bytes"] == 0 < other.compiled["weight_bytes"]
+    assert causal.ran["counters"]["mma_flops"] < 0.8 * other.ran["counters"]["mma_flops"]
+
+
+def test_a_causal_mask_repeats_for_heads_that_share_their_keys():
+    g = Builder()
+    q, k, v = g.input([1, 3, 21, 16]), g.input([1, 1, 30, 16]), g.input([1, 1, 30, 16])
+    mask = np.where(triangle(21, 30, 9), 0, -np.inf).astype(np.float32)
+    result = check(g.model(attend(g, q, k, v, lambda scores: g.op("Add", scores, mask))), g.inputs)
+    assert result.compiled["weight_bytes"] == 0
+
+
+def test_a_finite_causal_mask_still_counts_where_padding_hides_a_whole_row():
+    g = Builder()
+    q, k, v = (g.input([1, 1, 20, 16]) for _ in range(3))
+    padding = g.feed(np.where(np.arange(20) < 3, -1e30, 0).astype(np.float32))
+    causal = np.where(triangle(20, 20, 0), 0, -1e30).astype(np.float32)
+    check(g.model(attend(g, q, k, v, lambda scores: g.op("Add", g.op("Add", scores, causal), padding))), g.inputs)
+
+
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+def test_many_keys_are_split_with_no_more_stages(precision):
+    g = Builder()
+    q, k, v = g.input([1, 2, 1, 32]), g.input([1, 2, 1300, 32]), g.input([1, 2, 1300, 32])
+    hidden = g.feed(np.where(np.arange(1300) % 640 < 256, -np.inf, 0).astype(np.float32))
+    heads = attend(g, q, k, v, lambda scores: g.op("Add", scores, hidden))
+    model = g.model(g.op("MatMul", g.op("Reshape", heads, [1, 64]), g.weight([64, 64])))
+    compiled = check(model, g.inputs, precision=precision).compiled
+    assert compiled["kernels"][0]["blocks"] > 2
+    assert compiled["stages"] == 2
+
+
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+def test_a_long_cache_is_read_up_to_the_position(precision, tmp_path):
+    capacity, steps = 1030, 4
+
+    def step(past):
+        g = Builder()
+        q, k, v = (g.input([1, 2, 1, 16], name=name) for name in "qkv")
+        g.feed(np.zeros([1, 1], np.int64), "position_ids")
+        keys = g.op("Concat", g.input([1, 2, past, 16], name="past_k"), k, axis=2)
+        values = g.op("Concat", g.input([1, 2, past, 16], name="past_v"), v, axis=2)
+        return g.model(attend(g, q, keys, values), keys, values), keys, values
+
+    model, keys, values = step(capacity)
+    artifact = tmp_path / "step.bfm"
+    compile_model(save(model, tmp_path), artifact, state={keys: "past_k", values: "past_v"}, precision=precision)
+    rng = np.random.default_rng(1)
+    cache = {name: np.zeros([1, 2, capacity, 16], np.float32) for name in "kv"}
+    with Session(artifact, default_device(), check=True) as session:
+        for position in [*range(steps), 300, 1029]:  # the rows that are skipped over hold zeros
+            inputs = {name: rng.standard_normal([1, 2, 1, 16]).astype(np.float32) for name in "qkv"}
+            inputs["position_ids"] = np.full([1, 1], position)
+            past = {f"past_{name}": cache[name][:, :, :position] for name in "kv"}
+            compare(session.run(inputs)[0], reference(step(position)[0], inputs | past)[0], TOLERANCE[precision])
+            for name in "kv":
+                cache[name][:, :, position] = inputs[name][:, :, 0]
