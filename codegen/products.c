@@ -128,12 +128,13 @@ static void write_product_stores(bf_writer *w, bool values) {
     if (values != (store->what == BF_STORES_VALUE)) continue;
     stores[count++] = bf_lower_store(w, store, values ? lane : bf_int(w->pool, store->what == BF_STORES_TOTAL));
   }
-  bf_runs runs = {1, width, {bf_variable(w, BF_VAR_COLUMN, "run", op->columns / width)}, {bf_bool(w->pool, true)}};
+  bf_runs runs = {
+      1, width, {bf_variable(w, BF_VAR_COLUMN, "run", op->columns / width)}, {bf_bool(w->pool, true)}, values};
   bf_write_stores(w, stores, count, &runs, NULL);
 }
 
 void bf_write_epilogue(bf_writer *writer) {
-  bf_open(writer, "const auto epilogue = bf_moves<%s%s>([&](int batch, int row, int run, const float *sums)",
+  bf_open(writer, "const auto epilogue = bf_moves<%s%s>([&](int batch, int row, int run)",
           writer->op->across ? "BF_ACROSS" : "BF_COMPUTED", is_light(writer->op) ? " | BF_LIGHT" : "");
   write_product_stores(writer, true);
   bf_close(writer, ");");
@@ -167,7 +168,7 @@ void bf_write_score(bf_writer *writer) {
   bf_writer *w = writer;
   const bf_op *op = w->op;
   bf_line(w, "const float sharpness = %s;", bf_name(w, bf_number(w->pool, BF_F32, op->score_factor * M_LOG2E)));
-  bf_open(w, "const auto score = [&](int batch, int row, int pair, float *sums)");
+  bf_open(w, "const auto score = [&](int batch, int row, int pair)");
   bf_variable(w, BF_VAR_ROW, "row", op->rows);
   bf_expr score =
       bf_lower(w, op->score, bf_imod(w->pool, bf_var(w->pool, BF_VAR_KEY, bf_round_up(op->keys, op->kernel.step)), 2));
@@ -185,8 +186,10 @@ void bf_write_score(bf_writer *writer) {
     lanes[j] =
         bf_select(w->pool, exists, bf_lane(w, score, BF_VAR_KEY, key, inside), bf_number(w->pool, BF_F32, -INFINITY));
   }
+  bf_open_rest(w, lanes, 2);
   bf_compute(w, lanes, 2);
   for (int j = 0; j < 2; j++) bf_line(w, "sums[%d] = %s;", j, bf_name(w, lanes[j]));
+  bf_close(w, ";");
   bf_close(w, ";");
 }
 

@@ -64,8 +64,10 @@ void bf_write_stores(bf_writer *writer, const bf_assignment *stores, size_t coun
     BF_PUSH(wanted, all.items[j].offset);
     BF_PUSH(wanted, all.items[j].gate);
   }
+  if (runs->in_two_steps) bf_open_rest(writer, wanted.items, wanted.count);
   bf_compute(writer, wanted.items, wanted.count);
   for (size_t j = 0; j < all.count; j++) write_store(writer, &all.items[j], guard);
+  if (runs->in_two_steps) bf_close(writer, ";");
   BF_RELEASE(wanted);
   BF_RELEASE(all);
 }

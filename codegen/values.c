@@ -271,6 +271,21 @@ void bf_compute_shared(bf_writer *writer, const bf_expr *values, size_t count, i
   BF_RELEASE(invariants);
 }
 
+void bf_open_rest(bf_writer *writer, const bf_expr *values, size_t count) {
+  bf_exprs all = {0};
+  bf_exprs early = {0};
+  bf_expr_list(values, count, &all);
+  for (size_t j = 0; j < all.count; j++) {
+    bf_expr load = all.items[j];
+    if (load->op != BF_LOAD || bf_array_of(writer, load->node)->in_registers) continue;
+    if (!load->args[0]->reads && !load->args[1]->reads) BF_PUSH(early, load);
+  }
+  bf_compute(writer, early.items, early.count);
+  bf_open(writer, "return [=, &task](float *sums)");
+  BF_RELEASE(all);
+  BF_RELEASE(early);
+}
+
 bf_expr bf_lane(bf_writer *writer, bf_expr value, int slot, bf_expr at, bf_expr gate) {
   bf_rewriter rewriter = {.graph = writer->graph, .gate = gate, .only = BF_BIT(slot)};
   rewriter.vars[slot] = at;

@@ -96,6 +96,8 @@ void bf_compute(bf_writer *writer, const bf_expr *values, size_t count);
 // Computes the parts of the expressions that do not change with the variable in `slot`. All threads of the block must
 // get here together: the group shares any reduction among those parts.
 void bf_compute_shared(bf_writer *writer, const bf_expr *values, size_t count, int slot);
+// Does the loads among them that need no accumulator, and opens a function of `sums` for the rest, which is returned.
+void bf_open_rest(bf_writer *writer, const bf_expr *values, size_t count);
 // `value` with `at` for the variable in `slot`. Loads that change with it read only where `gate` holds.
 bf_expr bf_lane(bf_writer *writer, bf_expr value, int slot, bf_expr at, bf_expr gate);
 // How far to unroll a loop of `turns` whose body computes `values`.
@@ -110,6 +112,7 @@ bf_expr bf_unrounded(bf_expr value, bf_dtype dtype);
 typedef struct bf_runs {
   int count, width;
   bf_expr runs[BF_MAX_LANES], gates[BF_MAX_LANES];
+  bool in_two_steps;  // the stores are in a function that bf_open_rest opens
 } bf_runs;
 // Computes all the values, and then stores them. `guard` is NULL, or source for one more condition.
 void bf_write_stores(bf_writer *writer, const bf_assignment *stores, size_t count, const bf_runs *runs,

@@ -108,7 +108,7 @@ struct bf_attention {
     }
   }
 
-  // score(batch, row, key / 2, products) rewrites two products as scores, and as -inf for a key that does not exist.
+  // `score` is as bf_start_scores takes it, and gives -inf for a key that does not exist.
   // The keys from live(batch) up to CACHED do not. statistics(batch, row, {peak, total}) reports a split.
   template <int CACHED, class Task, class Q, class K, class V, class Score, class Live, class Statistics,
             class Epilogue>
@@ -129,6 +129,9 @@ struct bf_attention {
     u32 filled = K_BASE;
 #pragma unroll 1
     for (int key = -1; key < end; key = next, next = following(next + SPLITS * STEP)) {
+      const int own_key = max(key, 0) + 8 * BLOCKS * w.part;
+      const auto apply_score =
+          bf_start_scores<ROWS, TILE_ROWS, 2 * BLOCKS>(score, tile.batch, tile.row + w.row, own_key, w.lane);
       if (key >= 0) {
         bf_await_copies<0>();
         __syncthreads();
@@ -144,14 +147,15 @@ struct bf_attention {
 
       float scores[BLOCKS][4] = {};
       multiply_keys(scores, w, used);
-      bf_apply_score<ROWS, TILE_ROWS>(scores, score, tile.batch, tile.row + w.row, key + 8 * BLOCKS * w.part, w.lane);
-      Causal::apply(scores, tile.row + w.row, key + 8 * BLOCKS * w.part, w.lane);
+      apply_score(scores);
+      Causal::apply(scores, tile.row + w.row, own_key, w.lane);
       w.softmax.step(scores);
       w.softmax.rescale(w.sums);
       if constexpr (SIZE == 2) multiply_narrow_values(scores, w, used + k_tile::SIZE);
       if constexpr (SIZE == 4) multiply_wide_values(scores, w, used + k_tile::SIZE);
     }
 
+    const auto finish = result::start(tile, thread, epilogue);
     __syncthreads();
     normalise(w, [&](int row, float peak, float total) {
       const float pair[] = {peak, total};
@@ -159,6 +163,7 @@ struct bf_attention {
     });
 #pragma unroll
     for (int n = 0; n < TILE_COLUMNS / 8; n++) result::put(w.part, w.row, 8 * n, w.lane, w.sums[n]);
-    result::drain(tile, thread, epilogue);
+    __syncthreads();
+    finish();
   }
 };

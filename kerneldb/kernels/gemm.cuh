@@ -75,6 +75,7 @@ struct bf_gemm {
     for (int round = 0; round < EARLY; round++) load_b(round, round);
     task.wait();
     if constexpr (A::RESIDENT) a.load(tile.batch, tile.row);
+    const auto finish = result::start(tile, thread, epilogue);
 
     accumulators sums = {};
     int filled = 0, used = 0;  // buffers
@@ -104,6 +105,7 @@ struct bf_gemm {
       int i = n / (2 * ACROSS), j = n % (2 * ACROSS);
       result::put(w.part, w.row + 16 * i, w.column + 8 * j, w.lane, sums[i][j]);
     }
-    result::drain(tile, thread, epilogue);
+    __syncthreads();
+    finish();
   }
 };

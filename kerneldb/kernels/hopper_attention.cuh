@@ -119,7 +119,11 @@ struct bf_hopper_attention {
     BF_INLINE void attend(const position &at, const Score &score, bf_softmax &softmax) {
       const int lane = threadIdx.x % 32, row = at.row + 16 * (threadIdx.x / 32 - 4);
       auto soften = [&](int key, bool masked) {
-        bf_apply_score<ROWS, BF_PIPELINE_ROWS>(scores, score, at.batch, row, key, lane);
+#pragma unroll
+        for (int j = 0; j < STEP / 8; j += 4) {  // a few at a time: there are no registers to spare
+          auto *some = scores + j;
+          bf_start_scores<ROWS, BF_PIPELINE_ROWS, 8>(score, at.batch, row, key + 8 * j, lane)(some);
+        }
         if (masked) Causal::apply(scores, row, key, lane);
         softmax.step(scores);
       };

@@ -144,7 +144,8 @@ BF_INLINE void bf_drain_warp(const float (&sums)[BLOCKS][4], int batch, int tile
       int row = tile_row + 16 * warp + down;
       u32 column = tile_column + 8 * first + run * VECTOR;
       if ((ROWS % BF_PIPELINE_ROWS != 0 && row >= ROWS) || (COLUMNS % (8 * BLOCKS) != 0 && column >= COLUMNS)) continue;
-      epilogue.load(batch, row, column / VECTOR, bf_load<VECTOR>(staging + down * BF_STAGING_PITCH + run * VECTOR).at);
+      bf_vector<float, VECTOR> own = bf_load<VECTOR>(staging + down * BF_STAGING_PITCH + run * VECTOR);
+      epilogue.load(batch, row, column / VECTOR)(own.at);
     }
     __syncwarp();
   }

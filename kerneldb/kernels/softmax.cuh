@@ -71,14 +71,21 @@ BF_INLINE void bf_pack_weights(u32 (&words)[4], const float (&low)[4], const flo
   words[3] = Math::pack(high[2], high[3]);
 }
 
-// Calls score(batch, row, key / 2, products) on each pair of a thread's products. `row` and `key` are the warp's first.
-template <int ROWS, int TILE_ROWS, int BLOCKS, class Score>
-BF_INLINE void bf_apply_score(float (&scores)[BLOCKS][4], const Score &score, int batch, int row, int key, int lane) {
-#pragma unroll
-  for (int n = 0; n < 2 * BLOCKS; n++) {
-    int own = row + lane / 4 + n % 2 * 8;
-    score(batch, ROWS % TILE_ROWS != 0 ? min(own, ROWS - 1) : own, key / 2 + 4 * (n / 2) + lane % 4,
-          scores[n / 2] + n % 2 * 2);
+// score(batch, row, key / 2) loads what two scores need, such as a mask, and returns what turns their products into
+// them. This does the same for a thread's PAIRS pairs. `row` and `key` are the warp's first.
+template <int ROWS, int TILE_ROWS, int PAIRS, class Score>
+BF_INLINE auto bf_start_scores(const Score &score, int batch, int row, int key, int lane) {
+  if constexpr (PAIRS == 0) {
+    return [](auto &) {};
+  } else {
+    constexpr int N = PAIRS - 1;
+    const auto earlier = bf_start_scores<ROWS, TILE_ROWS, N>(score, batch, row, key, lane);
+    int own = row + lane / 4 + N % 2 * 8;
+    const auto rest = score(batch, ROWS % TILE_ROWS != 0 ? min(own, ROWS - 1) : own, key / 2 + 4 * (N / 2) + lane % 4);
+    return [earlier, rest](auto &scores) {
+      earlier(scores);
+      rest(scores[N / 2] + N % 2 * 2);
+    };
   }
 }
 

@@ -75,17 +75,32 @@ struct bf_result {
     bf_store(to + 8 * PITCH, sums[2], sums[3]);
   }
 
-  // Calls epilogue.load(batch, row, column / VECTOR, sums) for each run of VECTOR results.
-  template <class Position, class Epilogue>
-  BF_INLINE static void drain(const Position &tile, int thread, const Epilogue &epilogue) {
-    constexpr int RUNS = TILE_COLUMNS / VECTOR;
-    __syncthreads();
-#pragma unroll 1
-    for (u32 item = thread; item < TILE_ROWS * RUNS; item += BF_THREADS) {
-      int row = Epilogue::ACROSS ? item % TILE_ROWS : item / RUNS;
-      int run = Epilogue::ACROSS ? item / TILE_ROWS : item % RUNS;
-      if (ROWS % TILE_ROWS != 0 && tile.row + row >= ROWS) continue;
-      if (COLUMNS % TILE_COLUMNS != 0 && tile.column + run * VECTOR >= COLUMNS) continue;
+  // The epilogue takes runs of VECTOR results, one for each thread in each turn.
+  // epilogue.load(batch, row, column / VECTOR) loads what else a run needs, and returns what takes its sums.
+  static constexpr int RUNS = TILE_COLUMNS / VECTOR, TURNS = (TILE_ROWS * RUNS + BF_THREADS - 1) / BF_THREADS;
+
+  template <class Epilogue>
+  struct item {
+    int row, run;
+    bool exists;
+
+    template <class Position>
+    BF_INLINE item(const Position &tile, u32 number)
+        : row(Epilogue::ACROSS ? number % TILE_ROWS : number / RUNS),
+          run(Epilogue::ACROSS ? number / TILE_ROWS : number % RUNS) {
+      exists = (TILE_ROWS * RUNS % BF_THREADS == 0 || number < TILE_ROWS * RUNS) &&
+               (ROWS % TILE_ROWS == 0 || tile.row + row < ROWS) &&
+               (COLUMNS % TILE_COLUMNS == 0 || tile.column + run * VECTOR < COLUMNS);
+    }
+
+    template <class Position>
+    BF_INLINE auto start(const Position &tile, const Epilogue &epilogue) const {
+      return epilogue.load(tile.batch, tile.row + (exists ? row : 0), (u32)tile.column / VECTOR + (exists ? run : 0));
+    }
+
+    template <class Rest>
+    BF_INLINE void finish(const Rest &rest) const {
+      if (!exists) return;
       const float *from = bf_shared_at<float>(BF_BODY_SHARED) + row * PITCH + run * VECTOR;
       bf_vector<float, VECTOR> sums = bf_load<VECTOR>(from);
 #pragma unroll
@@ -94,7 +109,31 @@ struct bf_result {
 #pragma unroll
         for (int j = 0; j < VECTOR; j++) sums.at[j] += more.at[j];
       }
-      epilogue.load(tile.batch, tile.row + row, (u32)tile.column / VECTOR + run, sums.at);
+      rest(sums.at);
+    }
+  };
+
+  // Returns what runs the epilogue once the sums have been put and a barrier has passed. A small tile starts its loads
+  // now, so that a bias or a residual arrives while the product runs.
+  template <int TURN = 0, class Position, class Epilogue>
+  BF_INLINE static auto start(const Position &tile, int thread, const Epilogue &epilogue) {
+    if constexpr (TURNS > (Epilogue::LIGHT ? 4 : 2)) {
+      return [&tile, thread, &epilogue] {
+#pragma unroll 1
+        for (int turn = 0; turn < TURNS; turn++) {
+          const item<Epilogue> own(tile, thread + turn * BF_THREADS);
+          if (own.exists) own.finish(own.start(tile, epilogue));
+        }
+      };
+    } else if constexpr (TURN == TURNS) {
+      return [] {};
+    } else {
+      const item<Epilogue> own(tile, thread + TURN * BF_THREADS);
+      const auto rest = own.start(tile, epilogue);
+      return [own, rest, later = start<TURN + 1>(tile, thread, epilogue)] {
+        own.finish(rest);
+        later();
+      };
     }
   }
 };
