@@ -13,39 +13,44 @@ from typing import Any
 
 from harness.accuracy import PRECISIONS, WrongValue
 from harness.command import CommandError
-from harness.figures import Figures, matrix_flops, measure
+from harness.figures import Figures, measure
 from harness.program import one_of, parser, run_main, table
 from models import catalogue
 
 GROUPS = {"pretrained": catalogue.PRETRAINED, "rammer": catalogue.RAMMER}
 WITH_GOALS = ("minilm", "resnet18")
-HEADER = ("model", "precision", "level", "operators", "launches", "stages", "registers", "spill bytes", "mma / matrix")
-HEADER_END = ("error", "predicted us", "compile s", "emulate s", "emulate GiB")
+HEADER = ("model", "precision", "level", "operators", "launches", "stages", "registers", "spill bytes", "tensor cores")
+HEADER_END = ("error", "predicted us", "compile s (CPU)", "emulate s (CPU)", "emulate GiB")
 LEGEND = """
-mma / matrix: tensor-core FLOPs counted in the emulator, padding included, over the model's matrix FLOPs.
+tensor cores: their share of the matrix FLOPs, counted by the compiler and confirmed in the emulator.
 error: relative L2, against ONNX Runtime. predicted us: the cost model's time on an H100, not a measurement.
-compile and emulate: wall time and peak memory on this machine's CPU."""
+compile and emulate: wall time, CPU time and peak memory on this machine."""
 
 
-def row(figures: Figures, flops: int) -> list[Any]:
+def tensor_core_share(figures: Figures) -> float:
+    """The compiler's count, which leaves out padding, but never more than the emulator saw."""
+    flops = min(figures.compiled["tensor_core_flops"], figures.ran["counters"]["mma_flops"])
+    return float(flops / figures.compiled["matrix_flops"])
+
+
+def row(figures: Figures) -> list[Any]:
     compiled = figures.compiled
     return [
         *(compiled[field] for field in ("nodes", "launches", "stages", "registers", "spill_bytes")),
-        f"{figures.ran['counters']['mma_flops'] / flops:.2f}",
+        f"{tensor_core_share(figures):.1%}",
         f"{figures.error:.1e}",
         f"{compiled['predicted_us']:.0f}",
-        f"{figures.compile_cost.seconds:.1f}",
-        f"{figures.run_cost.seconds:.1f}",
+        *(f"{cost.seconds:.1f} ({cost.cpu_seconds:.1f})" for cost in (figures.compile_cost, figures.run_cost)),
         f"{figures.run_cost.peak_gib:.2f}",
     ]
 
 
-def missed_goals(figures: Figures, flops: int) -> list[str]:
+def missed_goals(figures: Figures) -> list[str]:
     """For MiniLM and ResNet-18 at level 2 in fp16."""
     goals = {
         "one launch": figures.ran["launches"] == 1,
         "no register spills": figures.compiled["spill_bytes"] == 0,
-        "95% of the matrix FLOPs on tensor cores": figures.ran["counters"]["mma_flops"] >= 0.95 * flops,
+        "95% of the matrix FLOPs on tensor cores": tensor_core_share(figures) >= 0.95,
         "compiles in under 30 s": figures.compile_cost.seconds < 30,
         "emulates in under 20 s": figures.run_cost.seconds < 20,
         "emulates in under 2 GiB": figures.run_cost.peak_gib < 2,
@@ -71,7 +76,6 @@ def main() -> int:
     problems = []
     for name in names:
         case = catalogue.case(name, "tiny" if args.tiny else None)
-        flops = matrix_flops(case)
         for precision, level in itertools.product(args.precision or ["fp16", "model"], args.level or ["2"]):
             title = f"{name}, {precision}, level {level}"
             print(title, file=sys.stderr, flush=True)
@@ -80,9 +84,9 @@ def main() -> int:
             except (CommandError, WrongValue) as error:
                 problems.append(f"{title}: {error}")
                 continue
-            rows.append([name, precision, level, *row(figures, flops)])
+            rows.append([name, precision, level, *row(figures)])
             if name in WITH_GOALS and (precision, level) == ("fp16", "2") and not (args.tiny or args.check):
-                problems += [f"{title}: goal missed: {goal}" for goal in missed_goals(figures, flops)]
+                problems += [f"{title}: goal missed: {goal}" for goal in missed_goals(figures)]
     print(table(rows), LEGEND, *problems, sep="\n")
     return 1 if problems else 0
 

@@ -6,6 +6,7 @@ PyTorch is imported only when a model has to be made.
 import shutil
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,14 +20,15 @@ if TYPE_CHECKING:
 FOLDER = ROOT / "build" / "models"
 RAMMER = ("resnext", "nasnet", "alexnet", "deepspeech2", "lstm", "seq2seq")
 PRETRAINED = ("minilm", "resnet18", "bert", "vit", "resnet50", "whisper")
-RANDOM = ("minilm", "resnet18", "bert", "resnet50", *RAMMER)
+LARGE = ("decode", "gemm", "gemm-qkv", "gemm-up", "gemm-down", "attention")
+RANDOM = ("minilm", "resnet18", "bert", "resnet50", *RAMMER, *LARGE)
 
 
 def workload(name: str, weights: str) -> "Workload":
     """`weights` is "pretrained", "random" (at full size) or "tiny" (random, at a size for tests)."""
     import torch
 
-    from models import published, rammer_cnn, rammer_rnn
+    from models import large, published, rammer_cnn, rammer_rnn
 
     torch.manual_seed(0)
     if weights == "pretrained":
@@ -49,6 +51,9 @@ def workload(name: str, weights: str) -> "Workload":
         "deepspeech2": rammer_rnn.deepspeech2,
         "lstm": rammer_rnn.lstm,
         "seq2seq": rammer_rnn.seq2seq,
+        "decode": lambda tiny: large.decode(1, 64, 128) if tiny else large.decode(),
+        "attention": large.attention,
+        **{gemm: partial(large.gemm, gemm) for gemm in large.GEMMS},
     }
     return makers[name](weights == "tiny")
 
@@ -59,12 +64,10 @@ def write_model(name: str, weights: str, path: Path) -> Inputs:
 
         shutil.copyfile(minilm.onnx_file(), path)
         return minilm.tokenize("One kernel runs the whole model, so the GPU never waits for the next launch.")
-    made = workload(name, weights)
-    made.export(path)
-    return made.arrays()
+    return workload(name, weights).export(path)
 
 
-def keep(target: Path, fill: Callable[[Path], None]) -> Path:
+def keep(target: Path, fill: Callable[[Path], object]) -> Path:
     """Make the folder `target` with `fill`, unless it exists. It appears whole or not at all."""
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -76,12 +79,17 @@ def keep(target: Path, fill: Callable[[Path], None]) -> Path:
     return target
 
 
+def kept_case(target: Path, write: Callable[[Path], Inputs]) -> Case:
+    """`write` saves a model at the path that it is given, and returns inputs for it."""
+
+    def fill(draft: Path) -> None:
+        inputs = write(draft / MODEL)
+        save_data(draft, inputs, reference(draft / MODEL, inputs))
+
+    return load_case(keep(target, fill))
+
+
 def case(name: str, weights: str | None = None, folder: Path = FOLDER) -> Case:
     """The exported model, with ONNX Runtime's outputs. The weights default to pretrained ones where there are any."""
     chosen = weights or ("pretrained" if name in PRETRAINED else "random")
-
-    def fill(draft: Path) -> None:
-        inputs = write_model(name, chosen, draft / MODEL)
-        save_data(draft, inputs, reference(draft / MODEL, inputs))
-
-    return load_case(keep(folder / f"{name}-{chosen}", fill))
+    return kept_case(folder / f"{name}-{chosen}", partial(write_model, name, chosen))

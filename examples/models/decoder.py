@@ -37,12 +37,12 @@ def step_inputs(token: int, position: int, capacity: int) -> Inputs:
     return {"input_ids": np.array([[token]]), "attention_mask": mask[None], "position_ids": np.array([[position]])}
 
 
-def workload(model: nn.Module, capacity: int) -> Workload:
-    """The past has `capacity` rows, which is how many tokens the compiled model can hold."""
-    inputs = {name: torch.from_numpy(value) for name, value in step_inputs(0, capacity - 1, capacity).items()}
+def workload(model: nn.Module, capacity: int, position: int = 1) -> Workload:
+    """The past has `capacity` rows, the most tokens that the compiled model can hold. It is zeros, as a state is."""
+    inputs = {name: torch.from_numpy(value) for name, value in step_inputs(1, position, capacity).items()}
     with torch.no_grad():
         _, heads, _, width = model(inputs["input_ids"], use_cache=True).past_key_values.layers[0].keys.shape
-    inputs |= {name: torch.randn(1, heads, capacity, width) for name in states(model).values()}
+    inputs |= {name: torch.zeros(1, heads, capacity, width, dtype=model.dtype) for name in states(model).values()}
     return Workload(Step(model), inputs, output_names=["logits", *states(model)])
 
 

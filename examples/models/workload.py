@@ -20,10 +20,8 @@ class Workload:
     dynamo: bool = True  # which of PyTorch's two exporters writes it
     output_names: list[str] | None = None
 
-    def arrays(self) -> Inputs:
-        return {name: tensor.numpy() for name, tensor in self.inputs.items()}
-
-    def export(self, path: Path) -> None:
+    def export(self, path: Path) -> Inputs:
+        """Write the model, and return its inputs as arrays."""
         for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
             logging.getLogger(chatty).setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
@@ -35,6 +33,7 @@ class Workload:
                 output_names=self.output_names,
                 dynamo=self.dynamo,
             )
+        return {name: tensor.numpy() for name, tensor in self.inputs.items()}
 
 
 def settle_batch_norms(module: nn.Module, example: torch.Tensor) -> nn.Module:

@@ -14,33 +14,40 @@ import signal
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from gpu_check import correctness, peers, prepare, timing
 from gpu_check.prepare import PACK, SMALL
 from gpu_check.runner import Runner, Step
+from gpu_check.summary import GOALS, summary
 from harness.accuracy import PRECISIONS
 from harness.command import ROOT
-from harness.program import one_of, parser, run_main, table
+from harness.program import one_of, parser, run_main
 from models import catalogue
 
 VERSION = 1  # of the JSON file
-LEVELS = ("2", "0", "1")
-COLUMNS = ("level 0", "level 1", "level 2", "eager", "CUDA graph", "torch.compile")
-KINDS = ("sanitizer", "tests", "hand-off", "time", "pytorch", "torch.compile")  # of the steps that --skip takes
-GPU_TESTS = ["tests/end_to_end/test_products.py", "tests/end_to_end/test_levels.py", "tests/end_to_end/test_decode.py"]
+KINDS = ("sanitizer", "tests", "hand-off", "time", "ceilings", "libraries", "pytorch", "torch.compile")
+GPU_TESTS = [
+    "tests/emulator/test_witnesses.py",
+    "tests/end_to_end/test_products.py",
+    "tests/end_to_end/test_levels.py",
+    "tests/end_to_end/test_decode.py",
+]
 REHEARSED_TESTS = ["tests/scripts/test_accuracy.py"]
+
+
+def levels_of(model: str) -> list[str]:
+    """Every level for a whole network. A single large operator is its own launch."""
+    if model in catalogue.LARGE:
+        return ["auto", "0"] if model == "decode" else ["auto"]
+    return ["2", "0", "auto", "1"]
 
 
 class Plan:
     """The steps of each phase, the most valuable first."""
 
     def __init__(self, args: argparse.Namespace, work: str) -> None:
-        self.models: list[str] = args.models or (
-            ["lstm"] if args.emulator else ["minilm", "resnet18", "bert", "resnet50", "lstm", "nasnet"]
-        )
+        self.models: list[str] = args.models or (["lstm", "gemm"] if args.emulator else list(GOALS))
         self.gpu = not args.emulator
         self.device, self.work = {"device": "gpu" if self.gpu else "emulator"}, {"work": work}
         self.weights = {"weights": "random" if self.gpu else "tiny"}
@@ -57,8 +64,8 @@ class Plan:
     def correctness(self) -> list[Step]:
         common = self.weights | self.work | self.device
         runs = [(SMALL, precision, "2") for precision in (PRECISIONS if self.gpu else ["fp16"])]
-        runs += [(model, "fp16", level) for level in LEVELS for model in self.models]
-        runs += [(model, "model", "2") for model in self.models]
+        runs += [(model, "fp16", level) for model in self.models for level in levels_of(model)]
+        runs += [(model, "model", "2") for model in self.models if model not in catalogue.LARGE]
         steps = [
             Step(
                 f"values {model} {precision} level {level}",
@@ -80,31 +87,17 @@ class Plan:
     def timing(self) -> list[Step]:
         steps = [Step("hand-off", timing.hand_off, self.work | self.device, 45, ["build"])]
         for model in self.models:
-            for level in LEVELS:
-                arguments = {"model": model, "level": level} | self.work | self.device
+            for level in levels_of(model):
+                arguments = {"model": model, "level": level} | self.weights | self.work | self.device
                 needs = [f"values {model} fp16 level {level}"]
                 steps.append(Step(f"time {model} level {level}", timing.level, arguments, 20, needs))
+        steps.append(Step("ceilings", peers.ceilings, self.device, 30))
+        with_library = [model for model in self.models if model in catalogue.LARGE and model != "decode"]
+        steps.append(Step("libraries", peers.libraries, {"models": with_library} | self.weights | self.device))
         for kind, function, limit in (("pytorch", peers.eager_and_graph, 60), ("torch.compile", peers.compiled, 180)):
-            for model in self.models:
+            for model in (model for model in self.models if model not in catalogue.LARGE):
                 steps.append(Step(f"{kind} {model}", function, {"model": model} | self.weights | self.device, limit))
         return steps
-
-
-def summary(steps: dict[str, dict[str, Any]], models: list[str]) -> str:
-    def cell(figure: dict[str, Any] | None, field: str = "median_us") -> str:
-        if figure is None:
-            return "-"
-        return f"{figure[field]:.1f}" + ("" if figure["source"] == "measured" else f" ({figure['source']})")
-
-    rows = [["median us: fp16, warm L2", *COLUMNS]]
-    for model in models:
-        found = {k: v for name, step in steps.items() if model in name.split() for k, v in step["results"].items()}
-        rows.append([model, *(cell(found.get(column)) for column in COLUMNS)])
-    slopes = steps.get("hand-off", {}).get("results", {})
-    inside, across = (cell(slopes.get(name), "us_per_stage") for name in ("hand_off", "graph_edge"))
-    counts = ", ".join(f"{n} {status}" for status, n in Counter(step["status"] for step in steps.values()).items())
-    stage = f"One more dependent stage, in us: {inside} with a hand-off, {across} with a CUDA-graph edge."
-    return f"\n{table(rows)}\n\n{stage}\nSteps: {counts}."
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -12,6 +12,7 @@ from gpu_check.runner import Findings, Skip
 from harness.accuracy import TOLERANCE, WrongValue, compare_all
 from harness.command import ROOT, cli, compile_model, flags, run_model, save_inputs
 from harness.session import Session
+from models import catalogue
 
 
 def artifact_of(model: str, precision: str, level: str, work: str) -> Path:
@@ -20,12 +21,13 @@ def artifact_of(model: str, precision: str, level: str, work: str) -> Path:
 
 def values(model: str, precision: str, level: str, weights: str, work: str, device: str) -> Findings:
     """Compare with ONNX Runtime, then demand the same bits from every further run: a tolerance would hide a race."""
-    case, artifact = case_of(model, weights, work), artifact_of(model, precision, level, work)
-    report = compile_model(case.model, artifact, precision=precision, level=level)
+    case, states = case_of(model, weights, work).with_cache_as_state()
+    artifact = artifact_of(model, precision, level, work)
+    report = compile_model(case.model, artifact, precision=precision, level=level, state=states)
     artifact.with_suffix(".json").write_text(json.dumps(report))
     yield {name: value for name, value in report.items() if name != "kernels"}
 
-    repeats = 200 if device == "gpu" else 1
+    repeats = 1 if device != "gpu" else 3 if model in catalogue.LARGE else 200
     with Session(artifact, device) as session:
         first = session.run(case.inputs)
         yield {"error": compare_all(first, case.expected, TOLERANCE[precision])}

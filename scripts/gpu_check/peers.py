@@ -1,7 +1,9 @@
 """Steps that time PyTorch on the same models, in fp16 on a GPU. A rehearsal runs them on the CPU, in fp32."""
 
+import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ def prepared(model: str, weights: str, device: str) -> tuple[Any, list[Any]]:
     torch.backends.cudnn.benchmark = True
     module = module.to(place, dtype, memory_format=torch.channels_last)
     inputs = [x.to(place, dtype if x.is_floating_point() else x.dtype) for x in inputs]
-    return module, [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+    return module, [inputs[0].contiguous(memory_format=torch.channels_last)] if "image" in workload.inputs else inputs
 
 
 def graphed(forward: Forward) -> Forward:
@@ -83,3 +85,28 @@ def compiled(model: str, weights: str, device: str) -> Findings:
     fast = torch.compile(module, **settings)
     fast(*inputs)
     yield {"torch.compile": timed(graphed(lambda: fast(*inputs)) if device == "gpu" else lambda: fast(*inputs), device)}
+
+
+def libraries(models: list[str], weights: str, device: str) -> Findings:
+    """cuBLAS on each product, and the fastest of PyTorch's SDPA back ends on attention."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    for model in models:
+        module, inputs = prepared(model, weights, device)
+        forward, times = partial(module, *inputs), []
+        for backend in [SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION][: 2 if model == "attention" else 1]:
+            with contextlib.suppress(RuntimeError), sdpa_kernel(backend):  # a back end may refuse the device
+                times.append(timed(forward, device))
+        yield {model: min(times, key=lambda figure: figure["median_us"])}
+
+
+def ceilings(device: str) -> Findings:
+    """What the device reaches on a large copy, counting reads and writes, and on a large product."""
+    import torch
+
+    place, dtype, side = ("cuda", torch.float16, 8192) if device == "gpu" else ("cpu", torch.float32, 64)
+    source = torch.randn(8, side, side, device=place, dtype=dtype)
+    target = torch.empty_like(source)
+    copy, product = timed(lambda: target.copy_(source), device), timed(lambda: source[0] @ source[1], device)
+    yield {"source": copy["source"], "bytes_per_us": 2 * source.nbytes / copy["median_us"]}
+    yield {"flops_per_us": 2 * side**3 / product["median_us"]}

@@ -10,12 +10,13 @@ from pathlib import Path
 import onnx
 
 from gpu_check.runner import Findings
-from harness.accuracy import reference
-from harness.case import MODEL, Case, load_case, save_data
-from harness.command import ROOT, executable
+from harness.case import Case
+from harness.command import ROOT, Inputs, executable
+from harness.figures import least_bytes
 from models import catalogue, small_transformer
 
 PACK = ROOT / ".pack"
+TARGETS = ("blockfuse", "blockfuse_runtime", "launch_ptx")
 SMALL = "transformer"  # the demo's model, which needs no PyTorch
 
 
@@ -33,10 +34,12 @@ def build(from_source: bool) -> Findings:
     folder = executable().parent
     if from_source:
         # -w: a warning from another compiler than ours must not cost the run.
-        flags = ["-DBUILD_TESTING=OFF", f"-DCMAKE_PREFIX_PATH={PACK}", "-DCMAKE_C_FLAGS=-w"]
+        flags = [f"-DCMAKE_PREFIX_PATH={PACK}", "-DCMAKE_C_FLAGS=-w"]
         try:
             subprocess.run(["cmake", "-S", str(ROOT), "-B", str(folder), *flags], check=True)
-            subprocess.run(["cmake", "--build", str(folder), "--parallel", str(os.cpu_count())], check=True)
+            subprocess.run(
+                ["cmake", "--build", str(folder), "--parallel", str(os.cpu_count()), "--target", *TARGETS], check=True
+            )
         except (OSError, subprocess.CalledProcessError) as error:
             yield {"build_error": str(error), "used": "the binaries from scripts/pack"}
             shutil.copytree(PACK / "bin", folder, dirs_exist_ok=True)
@@ -47,13 +50,13 @@ def case_of(model: str, weights: str, work: str) -> Case:
     if model != SMALL:
         return catalogue.case(model, weights, Path(work))
 
-    def fill(folder: Path) -> None:
+    def write(path: Path) -> Inputs:
         proto, inputs = small_transformer.build(layers=1 if weights == "tiny" else 2)
-        onnx.save(proto, folder / MODEL)
-        save_data(folder, inputs, reference(proto, inputs))
+        onnx.save(proto, path)
+        return inputs
 
-    return load_case(catalogue.keep(Path(work, SMALL), fill))
+    return catalogue.kept_case(Path(work, SMALL), write)
 
 
 def export(model: str, weights: str, work: str) -> Findings:
-    yield {"nodes": len(onnx.load(case_of(model, weights, work).model, load_external_data=False).graph.node)}
+    yield {"least_bytes": least_bytes(case_of(model, weights, work))}

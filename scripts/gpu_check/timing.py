@@ -7,17 +7,18 @@ from typing import Any
 import onnx
 
 from gpu_check.correctness import artifact_of
+from gpu_check.prepare import case_of
 from gpu_check.runner import Findings
 from harness.builder import Builder
-from harness.command import Report, call, compile_model
+from harness.command import Report, call, compile_model, save_inputs
 
 
-def time_artifact(artifact: Path, predicted_us: float, device: str) -> dict[str, Any]:
+def time_artifact(artifact: Path, predicted_us: float, device: str, **options: Any) -> dict[str, Any]:
     """With no GPU the cost model stands in, and the result says so."""
     if device != "gpu":
-        return {"source": "predicted", "median_us": predicted_us}
-    report = call("bench", artifact)
-    return {"source": "measured", "median_us": warm_median(report), "bench": report}
+        return {"source": "predicted", "median_us": predicted_us, "predicted_us": predicted_us}
+    report = call("bench", artifact, **options)
+    return {"source": "measured", "median_us": warm_median(report), "predicted_us": predicted_us, "bench": report}
 
 
 def warm_median(report: Report) -> float:
@@ -44,12 +45,17 @@ def hand_off(work: str, device: str) -> Findings:
             report = compile_model(model, artifact, precision="fp16", level=level)
             counts = {field: report[field] for field in ("launches", "stages", "waits", "rtasks")}
             points.append({"links": links, **counts, **time_artifact(artifact, report["predicted_us"], device)})
-        slope = (points[1]["median_us"] - points[0]["median_us"]) / (lengths[1] - lengths[0])
-        yield {name: {"source": points[0]["source"], "us_per_stage": slope, "chains": points}}
+        slopes = {
+            slope: (points[1][field] - points[0][field]) / (lengths[1] - lengths[0])
+            for slope, field in (("us_per_stage", "median_us"), ("predicted_us_per_stage", "predicted_us"))
+        }
+        yield {name: {"source": points[0]["source"], **slopes, "chains": points}}
 
 
-def level(model: str, level: str, work: str, device: str) -> Findings:
-    """Time the artifact whose values were checked."""
+def level(model: str, level: str, work: str, device: str, weights: str) -> Findings:
+    """Time the artifact whose values were checked. Tokens, masks and positions keep those values."""
+    integers = {name: value for name, value in case_of(model, weights, work).inputs.items() if value.dtype.kind != "f"}
+    files = save_inputs(integers, Path(work))
     artifact = artifact_of(model, "fp16", level, work)
     predicted = json.loads(artifact.with_suffix(".json").read_text())["predicted_us"]
-    yield {f"level {level}": time_artifact(artifact, predicted, device)}
+    yield {f"level {level}": time_artifact(artifact, predicted, device, input=files)}

@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from harness.command import Array, Inputs, save_inputs
 
 MODEL, DATA = "model.onnx", "test_data_set_0"
+PAST = "past_key_values."
 
 
 @dataclass
@@ -18,6 +19,12 @@ class Case:
     model: Path
     inputs: Inputs
     expected: list[Array]
+
+    def with_cache_as_state(self) -> tuple["Case", dict[str, str]]:
+        """The case as it runs once its KV cache, if it has one, stays on the device; and the values of --state."""
+        states = {name.replace(PAST, "present."): name for name in self.inputs if name.startswith(PAST)}
+        inputs = {name: value for name, value in self.inputs.items() if not name.startswith(PAST)}
+        return Case(self.model, inputs, self.expected[: len(self.expected) - len(states)]), states
 
 
 def save_data(folder: Path, inputs: Inputs, expected: Sequence[Array]) -> None:

@@ -1,15 +1,19 @@
 """The figures of a compiled model that need no GPU: compile time, emulator time and counts."""
 
+import math
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 
-from harness.accuracy import TOLERANCE, compare_all, reference
+from harness.accuracy import TOLERANCE, compare_all
 from harness.case import Case
 from harness.command import Report, compile_model, run_model, shapes_of
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -17,6 +21,7 @@ class Cost:
     """Of one command, on this machine."""
 
     seconds: float
+    cpu_seconds: float
     peak_gib: float
 
 
@@ -29,41 +34,33 @@ class Figures:
     error: float
 
 
-def matrix_flops(case: Case) -> int:
-    """Two for each multiply-add of the model's MatMul, Gemm, Conv and recurrent nodes, by ONNX Runtime's shapes."""
-    model = onnx.load(case.model)
-    nodes = [node for node in model.graph.node if node.op_type in ("MatMul", "Gemm", "Conv", "LSTM", "GRU", "RNN")]
-    names = sorted({name for node in nodes for name in (*node.input[:3], node.output[0]) if name})
-    del model.graph.output[:]
-    for index, name in enumerate(names):
-        model.graph.node.append(onnx.helper.make_node("Shape", [name], [f"shape of {index}"]))
-        model.graph.output.append(onnx.helper.make_empty_tensor_value_info(f"shape of {index}"))
-    shapes = dict(zip(names, reference(model, case.inputs), strict=True))
+def least_bytes(case: Case) -> int:
+    """What a run at 16 bits has to move: its inputs, outputs and live cache, and the weights but for lookup tables."""
+    graph = onnx.load(case.model, load_external_data=False).graph
+    read_whole = {name for node in graph.node for name in node.input[node.op_type == "Gather" :]}
+    weights = sum(math.prod(tensor.dims) for tensor in graph.initializer if tensor.name in read_whole)
+    stateless, states = case.with_cache_as_state()
+    row_bytes = sum(case.inputs[name][:, :, 0].nbytes for name in states.values())
+    cache = row_bytes * int(case.inputs["position_ids"].max()) if states else 0
+    return 2 * weights + cache + sum(value.nbytes for value in [*stateless.inputs.values(), *stateless.expected])
 
-    def multiply_adds(node: onnx.NodeProto) -> int:
-        x, w = shapes[node.input[0]], shapes[node.input[1]]
-        if node.op_type in ("LSTM", "GRU", "RNN"):
-            return int(x[:2].prod() * (w.prod() + shapes[node.input[2]].prod()))
-        y = shapes[node.output[0]]
-        depth = {"MatMul": x[-1], "Gemm": x.prod() // y[0], "Conv": w[1:].prod()}[node.op_type]
-        return int(y.prod() * depth)
 
-    return 2 * sum(map(multiply_adds, nodes))
+def timed(action: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, Cost]:
+    """Call compile_model or run_model under GNU time: a child's own rusage counts this process's memory too."""
+    with tempfile.NamedTemporaryFile("r") as log:
+        under = ["/usr/bin/time", "--format=%e %U %S %M", "--output", log.name]
+        result = action(*arguments, under=under, timeout=3600, **options)
+        wall, user, system, kib = map(float, log.read().split())
+    return result, Cost(wall, user + system, kib / 2**20)
 
 
 def measure(case: Case, precision: str, checkers: bool = False, **options: Any) -> Figures:
     """Compile with no cache and run in the emulator. Raise WrongValue if an output is wrong."""
+    case, states = case.with_cache_as_state()
+    options = {"shape": shapes_of(case.inputs), "state": states, "precision": precision, "no_cache": True, **options}
     with tempfile.TemporaryDirectory() as scratch:
-        artifact, log = Path(scratch, "model.bfm"), Path(scratch, "time.txt")
-        # A child's own rusage would count this process's memory at the fork.
-        timed = {"under": ["/usr/bin/time", "--format=%e %M", "--output", log], "timeout": 3600}
-
-        def cost() -> Cost:
-            seconds, kib = log.read_text().split()
-            return Cost(float(seconds), int(kib) / 2**20)
-
-        options = {"shape": shapes_of(case.inputs), "precision": precision, "no_cache": True, **options}
-        compiled, compile_cost = compile_model(case.model, artifact, **options, **timed), cost()
-        run, run_cost = run_model(artifact, case.inputs, device="emulator", check=checkers, **timed), cost()
+        artifact = Path(scratch, "model.bfm")
+        compiled, compile_cost = timed(compile_model, case.model, artifact, **options)
+        run, run_cost = timed(run_model, artifact, case.inputs, device="emulator", check=checkers)
     error = compare_all(run.outputs, case.expected, TOLERANCE[precision])
     return Figures(compiled, run.report, compile_cost, run_cost, error)

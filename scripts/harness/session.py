@@ -1,6 +1,7 @@
 """Runs a .bfm again and again through the C API, so that its states stay on the device between runs."""
 
 import ctypes
+import os
 from contextlib import ExitStack
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -30,7 +31,7 @@ class Session(ExitStack):
     def __init__(self, artifact: Path, device: str = "auto", check: bool = False) -> None:
         super().__init__()
         self._artifact, self._device, self._check = artifact, device, check
-        self._library = ctypes.CDLL(str(executable().with_name("libblockfuse.so")))
+        self._library = ctypes.CDLL(os.environ.get("BLOCKFUSE_LIBRARY", str(executable().with_name("libblockfuse.so"))))
 
     def __enter__(self) -> Self:
         try:

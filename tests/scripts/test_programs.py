@@ -4,8 +4,10 @@ import os
 import subprocess
 import tarfile
 
+import numpy as np
+
 from harness.case import Case
-from harness.figures import matrix_flops
+from harness.figures import least_bytes
 from support import ROOT, Builder, executable, save
 
 
@@ -32,12 +34,12 @@ def test_the_benchmark_prints_a_row_for_each_level():
     assert float(fused["emulate GiB"]) < 2
 
 
-def test_matrix_flops_are_two_for_each_multiply_add(tmp_path):
+def test_the_least_bytes_leave_out_lookup_tables(tmp_path):
     g = Builder()
-    conv = g.op("Conv", g.input([1, 4, 7, 7]), g.weight([6, 2, 3, 3]), group=2)
-    product = g.op("MatMul", conv, g.weight([5, 3]))
-    model = g.model(g.op("Gemm", g.op("Reshape", product, [30, 3]), g.weight([30, 2]), transA=1))
-    assert matrix_flops(Case(save(model, tmp_path), g.inputs, [])) == 2 * (150 * 18 + 90 * 5 + 6 * 30)
+    rows = g.op("Gather", g.weight([100, 8]), g.feed(np.array([1, 2, 3])))
+    model = g.model(g.op("MatMul", rows, g.weight([8, 5])))
+    case = Case(save(model, tmp_path), g.inputs, [np.zeros((3, 5), np.float32)])
+    assert least_bytes(case) == 3 * 8 + 8 * 5 * 2 + 3 * 5 * 4
 
 
 def test_the_pack_holds_the_source_and_the_libraries(tmp_path):

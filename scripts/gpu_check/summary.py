@@ -1,0 +1,116 @@
+"""The tables that gpu-check ends with. Any step may be missing or unfinished."""
+
+import math
+import statistics
+from collections import Counter
+from typing import Any
+
+from harness.program import table
+
+Steps = dict[str, dict[str, Any]]
+LEVELS = ("level 0", "level 1", "level 2", "level auto")
+PEERS = ("eager", "CUDA graph", "torch.compile", "library")
+MISSING = math.nan
+
+# The least speed of --level auto, as a multiple of the best peer's. Decode's peer is a copy of its bytes.
+GOALS = {
+    **dict.fromkeys(["minilm", "resnet18", "bert", "resnet50"], 1.5),
+    **dict.fromkeys(["lstm", "seq2seq", "nasnet"], 3.0),
+    "decode": 0.85,
+    **dict.fromkeys(["gemm", "gemm-qkv", "gemm-up", "gemm-down", "attention"], 0.9),
+}
+
+
+def results(steps: Steps, name: str) -> dict[str, Any]:
+    return dict(steps.get(name, {}).get("results", {}))
+
+
+def times_of(steps: Steps, model: str) -> dict[str, Any]:
+    names = [f"pytorch {model}", f"torch.compile {model}", *(f"time {model} {level}" for level in LEVELS)]
+    found = {column: figure for name in names for column, figure in results(steps, name).items()}
+    return {**found, "library": results(steps, "libraries").get(model)}
+
+
+def measured(figure: dict[str, Any] | None, field: str = "median_us") -> float:
+    """A rehearsal's figures must never pass for a GPU's."""
+    return figure.get(field, MISSING) if figure and figure.get("source") == "measured" else MISSING
+
+
+def number(value: float, digits: int = 1) -> str:
+    return "-" if math.isnan(value) else f"{value:.{digits}f}"
+
+
+def cell(figure: dict[str, Any] | None, field: str = "median_us") -> str:
+    if figure is None:
+        return "-"
+    return number(figure[field]) + ("" if figure["source"] == "measured" else f" ({figure['source']})")
+
+
+def verdict(speed: float, goal: float) -> str:
+    return "-" if math.isnan(speed) else f"{speed:.2f}x, " + ("met" if speed >= goal else "MISSED")
+
+
+def floors(steps: Steps, model: str) -> list[float]:
+    """In us: the FLOPs, the bytes and the dependent stages, each at the rate that this run measured."""
+    compiled, ceilings = results(steps, f"values {model} fp16 level auto"), results(steps, "ceilings")
+    return [
+        compiled.get("matrix_flops", MISSING) / measured(ceilings, "flops_per_us"),
+        results(steps, f"export {model}").get("least_bytes", MISSING) / measured(ceilings, "bytes_per_us"),
+        (compiled.get("stages", MISSING) - 1) * measured(results(steps, "hand-off").get("hand_off"), "us_per_stage"),
+    ]
+
+
+def goal_row(steps: Steps, model: str) -> list[str]:
+    times, lower = times_of(steps, model), floors(steps, model)
+    ours = measured(times.get("level auto"))
+    peers = {name: measured(times.get(name)) for name in PEERS[1:]} | ({"copy": lower[1]} if model == "decode" else {})
+    best, name = min(((time, name) for name, time in peers.items() if not math.isnan(time)), default=(MISSING, "-"))
+    against_level_0 = verdict(measured(times.get("level 0")) / ours, 1)
+    return [
+        model,
+        *map(number, [*lower, ours]),
+        name,
+        f"{GOALS[model]}x",
+        verdict(best / ours, GOALS[model]),
+        against_level_0,
+    ]
+
+
+def suggestions(steps: Steps, models: list[str]) -> list[list[str]]:
+    """For the constants of the cost model. A chain's error against its prediction is put down to the edge."""
+    rows = [["cost model (kerneldb/)", "suggested by this run"]]
+    for constant, name in (("BF_HANDOFF_US", "hand_off"), ("BF_LAUNCH_US", "graph_edge")):
+        slope = results(steps, "hand-off").get(name)
+        gap = measured(slope, "us_per_stage") - measured(slope, "predicted_us_per_stage")
+        rows.append([f"{constant}: add", number(gap, 2)])
+    bandwidth = measured(results(steps, "ceilings"), "bytes_per_us") / 1e3
+    rows.append(["memory_gbps x MEMORY_SHARE_OF_PEAK", number(bandwidth, 0)])
+    for level in ("level 0", "level 2"):
+        figures = [times_of(steps, model).get(level) for model in models]
+        ratios = [measured(figure) / measured(figure, "predicted_us") for figure in figures]
+        known = [ratio for ratio in ratios if not math.isnan(ratio)]
+        rows.append([f"measured / predicted time at {level}", number(statistics.median(known or [MISSING]), 2)])
+    return rows
+
+
+def summary(steps: Steps, models: list[str]) -> str:
+    times = [["median us: fp16, warm L2", *LEVELS, *PEERS]]
+    times += [[model, *(cell(times_of(steps, model).get(name)) for name in (*LEVELS, *PEERS))] for model in models]
+    goals = [
+        [
+            "goals",
+            "FLOP floor us",
+            "byte floor us",
+            "stage floor us",
+            "level auto us",
+            "best peer",
+            "goal",
+            "speed",
+            "against level 0",
+        ]
+    ]
+    goals += [goal_row(steps, model) for model in models if model in GOALS]
+    inside, across = (cell(results(steps, "hand-off").get(name), "us_per_stage") for name in ("hand_off", "graph_edge"))
+    counts = ", ".join(f"{n} {status}" for status, n in Counter(step["status"] for step in steps.values()).items())
+    stage = f"One more dependent stage, in us: {inside} with a hand-off, {across} with a CUDA-graph edge."
+    return "\n\n".join(["", table(times), table(goals), table(suggestions(steps, models)), stage, f"Steps: {counts}."])

@@ -1,0 +1,1 @@
+"""The speed goals that can be counted with no GPU: see scripts/kernel-goals --help."""

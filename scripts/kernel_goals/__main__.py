@@ -1,0 +1,160 @@
+"""Prints the speed goals that can be counted with no GPU, for an H100 in fp16, and exits 1 if one is missed.
+
+The figures come from the compiler's report, the machine code and the emulator's counters. None is a time on a GPU:
+scripts/gpu-check measures those.
+
+    scripts/kernel-goals
+    scripts/kernel-goals kernels decode
+"""
+
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from harness.case import Case
+from harness.command import Inputs, Report, compile_model
+from harness.figures import Cost, Figures, least_bytes, measure, timed
+from harness.program import one_of, parser, run_main, table
+from kernel_goals import sass
+from models import catalogue
+
+NETWORKS = ("minilm", "resnet18", "bert", "resnet50", "lstm", "seq2seq", "nasnet")
+
+
+@dataclass
+class Figure:
+    subject: str
+    name: str
+    value: float
+    least: float = -math.inf
+    most: float = math.inf
+
+    @property
+    def met(self) -> bool:
+        return self.least <= self.value <= self.most
+
+    def row(self) -> list[str]:
+        goal = f">= {self.least:g}" if self.least > -math.inf else f"<= {self.most:g}"
+        return [self.subject, self.name, f"{self.value:.4g}", goal, "met" if self.met else "MISSED"]
+
+
+def compile_only(case: Case, folder: Path, level: str = "2") -> tuple[Report, Cost]:
+    options = {"precision": "fp16", "target": "h100", "level": level, "emit": folder, "no_cache": True}
+    return timed(compile_model, case.model, folder / "model.bfm", **options)
+
+
+def emulate(case: Case, level: str = "2") -> Figures:
+    return measure(case, "fp16", level=level, target="h100")
+
+
+def access_figures(subject: str, figures: Figures) -> Iterator[Figure]:
+    counts = figures.ran["counters"]
+    moved = counts["global_read_bytes"] + counts["global_write_bytes"]
+    conflicts = counts["shared_wavefronts"] / ideal if (ideal := counts["shared_wavefronts_ideal"]) else 1
+    yield Figure(subject, "spill bytes", figures.compiled["spill_bytes"], most=0)
+    yield Figure(subject, "shared wavefronts / conflict-free", conflicts, most=1.05)
+    yield Figure(subject, "global sectors / what the bytes need", 32 * counts["global_sectors"] / moved, most=1.1)
+
+
+def kernels(folder: Path) -> Iterator[Figure]:
+    """The machine code is of the full sizes. The emulator runs the same kernels on small ones."""
+    from kernel_goals import triton_peers
+
+    for name in ("gemm", "attention"):
+        report, _ = compile_only(catalogue.case(name), folder, "auto")
+        (folder / "triton.cubin").write_bytes(triton_peers.cubin(name))
+        code = sass.disassemble(folder / "model.cubin")
+        ours, theirs = sass.main_loop(code), sass.main_loop(sass.disassemble(folder / "triton.cubin"))
+        ratio = ours.instructions_per_mflop / theirs.instructions_per_mflop if ours and theirs else math.nan
+        yield Figure(name, "spill bytes", report["spill_bytes"], most=0)
+        yield Figure(name, "ptxas warnings of serialised wgmma", sass.serialisations(folder / "model.ptx"), most=0)
+        yield Figure(name, "HGMMA instructions", code.count(" HGMMA."), least=1)
+        yield Figure(name, "TMA loads", code.count(" UTMALDG"), least=1)
+        yield Figure(name, "main loop's instructions a FLOP / Triton's", ratio, most=1.1)
+
+        small = catalogue.case(name, "tiny")
+        with mock.patch.dict(os.environ, BLOCKFUSE_HOPPER="always"):
+            figures = emulate(small, "auto")
+        yield from access_figures(f"{name}, small", figures)
+        written = figures.ran["counters"]["global_write_bytes"] / small.expected[0].nbytes
+        yield Figure(f"{name}, small", "bytes written / output", written, most=1.05)
+
+
+def networks(folder: Path) -> Iterator[Figure]:
+    stages = {}
+    for name in NETWORKS:
+        figures = emulate(catalogue.case(name, "random"))
+        stages[name] = figures.compiled["stages"]
+        yield from access_figures(name, figures)
+    # The longest path has 49 convolutions in ResNet-50, and 17 in ResNet-18.
+    yield Figure("resnet50", "stages a convolution", (stages["resnet50"] - stages["resnet18"]) / (49 - 17), most=1)
+
+
+def decode(folder: Path) -> Iterator[Figure]:
+    """Llama-3.2-1B's layers, with a sixteenth of its vocabulary for each."""
+
+    def case(layers: int) -> Case:
+        def write(path: Path) -> Inputs:
+            from models import large
+
+            return large.decode(layers, 8016 * layers).export(path)
+
+        return catalogue.kept_case(catalogue.FOLDER / f"decode-{layers}-layers", write)
+
+    one, two = emulate(case(1)), emulate(case(2))
+    yield from access_figures("decode, 2 layers", two)
+    read = two.ran["counters"]["global_read_bytes"] / least_bytes(case(2))
+    yield Figure("decode, 2 layers", "bytes read / weights and live cache", read, most=1.05)
+    yield Figure("decode", "stages a layer", two.compiled["stages"] - one.compiled["stages"], most=5)
+
+
+def scaling(folder: Path) -> Iterator[Figure]:
+    def sizes(layers: int) -> tuple[Report, Cost, int]:
+        def write(path: Path) -> Inputs:
+            from models import published
+
+            return published.random_bert(tiny=False, num_hidden_layers=layers).export(path)
+
+        report, cost = compile_only(catalogue.kept_case(catalogue.FOLDER / f"bert-{layers}-layers", write), folder)
+        return report, cost, (folder / "model.cu").stat().st_size
+
+    yield Figure(
+        "bert", "seconds to compile", compile_only(catalogue.case("bert", "random"), folder)[1].seconds, most=20
+    )
+    (few, few_cost, few_source), (many, many_cost, many_source) = sizes(2), sizes(20)
+    subject = "bert, 20 layers / 2"
+    yield Figure("bert", "stages a layer", (many["stages"] - few["stages"]) / 18, most=5)
+    yield Figure(subject, "CPU time to compile", many_cost.cpu_seconds / few_cost.cpu_seconds, most=12)
+    yield Figure(subject, "memory to compile", many_cost.peak_gib / few_cost.peak_gib, most=12)
+    yield Figure(subject, "CUDA source", many_source / few_source, most=1.5)
+
+
+PARTS: dict[str, Callable[[Path], Iterator[Figure]]] = {
+    part.__name__: part for part in (kernels, decode, scaling, networks)
+}
+
+
+def main() -> int:
+    arguments = parser(__doc__)
+    arguments.prog = "scripts/kernel-goals"
+    arguments.add_argument("parts", nargs="*", type=one_of(PARTS), default=list(PARTS), help=" ".join(PARTS))
+    figures = []
+    try:
+        for part in arguments.parse_args().parts:
+            with tempfile.TemporaryDirectory() as scratch:
+                for figure in PARTS[part](Path(scratch)):
+                    print(*figure.row(), sep="; ", file=sys.stderr, flush=True)
+                    figures.append(figure)
+    finally:
+        if figures:
+            print(table([["of", "figure", "value", "goal", ""], *(figure.row() for figure in figures)]))
+    return 0 if all(figure.met for figure in figures) else 1
+
+
+if __name__ == "__main__":
+    run_main(main)
