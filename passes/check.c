@@ -93,7 +93,11 @@ static bf_status add_accesses(bf_plan_checker *c, bf_op *op) {
     const bf_store *store = &op->stores.items[j];
     const bf_buffer *buffer = bf_buffer_find(c->plan, store->node);
     if (buffer) {
-      add_access(c, (bf_access){.op = op, .buffer = buffer, .writes = true, .index = store->index});
+      add_access(c, (bf_access){.op = op,
+                                .buffer = buffer,
+                                .writes = true,
+                                .once_a_row = store->what != BF_STORES_VALUE,
+                                .index = store->index});
     } else {
       status = bf_plan_fault(c->plan, "%t writes %b, which has no buffer", op->first_task,
                              &(bf_buffer){.node = store->node});

@@ -6,9 +6,9 @@
 
 static const int TILE_SLOTS[] = {BF_VAR_BATCH, BF_VAR_ROW, BF_VAR_COLUMN};
 
-static int64_t extent_of(const bf_op *op, int slot) {
-  if (slot == BF_VAR_BATCH) return op->batches;
-  return slot == BF_VAR_ROW ? op->rows : op->columns;
+static int64_t extent_of(const bf_access *store, int slot) {
+  if (slot == BF_VAR_COLUMN) return store->once_a_row ? 1 : store->op->columns;
+  return slot == BF_VAR_ROW ? store->op->rows : store->op->batches;
 }
 
 // Whether the sum gives back its terms: each one's least step is more than all the smaller ones can make up.
@@ -60,7 +60,7 @@ static bool is_one_to_one(const bf_access *store) {
     for (size_t k = 0; k < known.count; k++) {
       if (known.items[k]->op == BF_VAR && known.items[k]->value.i == TILE_SLOTS[j]) values = known.items[k]->max + 1;
     }
-    found &= values == extent_of(store->op, TILE_SLOTS[j]);
+    found &= values == extent_of(store, TILE_SLOTS[j]);
   }
   BF_RELEASE(known);
   return found;
@@ -93,16 +93,18 @@ static bool differ_by_form(const bf_accesses *stores) {
   return true;
 }
 
-static int64_t elements_stored(const bf_op *op) { return op->batches * op->rows * op->columns; }
+static int64_t elements_stored(const bf_access *store) {
+  return store->op->batches * store->op->rows * extent_of(store, BF_VAR_COLUMN);
+}
 
 static bool tick_off(bf_plan_checker *c, const bf_access *store, uint8_t *ticks) {
   int64_t size = (int64_t)bf_dtype_size(store->buffer->dtype);
   bf_domain domain;
   bf_access_domain(store, &domain);
-  for (int64_t j = 0; j < elements_stored(store->op); j++) {
+  for (int64_t j = 0; j < elements_stored(store); j++) {
     int64_t rest = j;
     for (size_t k = BF_COUNT(TILE_SLOTS); k-- > 0;) {
-      int64_t extent = extent_of(store->op, TILE_SLOTS[k]);
+      int64_t extent = extent_of(store, TILE_SLOTS[k]);
       domain.at[TILE_SLOTS[k]] = (bf_range){rest % extent, rest % extent};
       rest /= extent;
     }
@@ -118,7 +120,7 @@ static bool tick_off(bf_plan_checker *c, const bf_access *store, uint8_t *ticks)
 
 bool bf_stores_cover(bf_plan_checker *checker, const bf_accesses *stores) {
   int64_t count = 0;
-  for (size_t j = 0; j < stores->count; j++) count += elements_stored(stores->items[j]->op);
+  for (size_t j = 0; j < stores->count; j++) count += elements_stored(stores->items[j]);
   if (count != bf_shape_count(&stores->items[0]->buffer->node->shape)) return false;
   if (differ_by_form(stores)) return true;
   uint8_t *ticks = bf_alloc((size_t)count / 8 + 1, 1);

@@ -52,6 +52,34 @@ static bf_status check_task(const bf_plan *plan, const bf_segment *segment, size
   return exist ? BF_OK : bf_plan_fault(plan, "%t uses a counter that does not exist", number);
 }
 
+// Whether `before` leaves in shared memory just what `task` would put there.
+static bool leaves_weights(const bf_plan *plan, size_t before, size_t task) {
+  const bf_op *a = plan->tasks.items[before].op;
+  const bf_op *b = plan->tasks.items[task].op;
+  bf_tile held = bf_op_tile(a, (int64_t)(before - a->first_task));
+  bf_tile wanted = bf_op_tile(b, (int64_t)(task - b->first_task));
+  bool same = a->kernel.holds_weights && b->kernel.holds_weights && a->kernel.rows == b->kernel.rows &&
+              a->weights.count == b->weights.count && held.first_row == wanted.first_row &&
+              held.last_row == wanted.last_row;
+  for (size_t j = 0; same && j < a->weights.count; j++) {
+    const bf_weight_rows *x = &a->weights.items[j];
+    const bf_weight_rows *y = &b->weights.items[j];
+    same = x->load->node == y->load->node && x->first == y->first && x->stride == y->stride && x->terms == y->terms;
+  }
+  return same;
+}
+
+static bf_status check_kept_weights(const bf_plan *plan, const bf_segment *segment, size_t number) {
+  const bf_task *task = &plan->tasks.items[number];
+  if (!task->has_weights) return BF_OK;
+  for (size_t before = number; segment->kind != BF_LAUNCH_OPERATOR && before-- > segment->first_task;) {
+    if (plan->tasks.items[before].veu != task->veu) continue;
+    if (leaves_weights(plan, before, number)) return BF_OK;
+    return bf_plan_fault(plan, "%t expects weights in shared memory that %t does not leave there", number, before);
+  }
+  return bf_plan_fault(plan, "%t expects weights in shared memory, and no task runs before it on its vEU", number);
+}
+
 static bf_status check_segments(const bf_plan *plan) {
   size_t next = 0;
   for (size_t j = 0; j < plan->segments.count; j++) {
@@ -65,7 +93,10 @@ static bf_status check_segments(const bf_plan *plan) {
     if (segment->kind == BF_LAUNCH_OPERATOR && ((size_t)op->kernel.tasks != count || (size_t)segment->veus != count)) {
       return bf_plan_fault(plan, "launch %z does not have one block for each tile from %t on", j, next);
     }
-    for (; next < segment->first_task + count; next++) BF_TRY(check_task(plan, segment, next));
+    for (; next < segment->first_task + count; next++) {
+      BF_TRY(check_task(plan, segment, next));
+      BF_TRY(check_kept_weights(plan, segment, next));
+    }
   }
   return next == plan->tasks.count ? BF_OK : bf_plan_fault(plan, "no launch runs %t", next);
 }

@@ -311,6 +311,24 @@ static void only_weights_load_before_the_wait(void **state) {
   assert_fault(plan, "(\"second\") reads", "before its wait");
 }
 
+static void kept_weights_must_be_those_of_the_task_before(void **state) {
+  enum { SIDE = 256 };
+  static const float zeros[SIDE * SIDE];
+  fixture *f = *state;
+  bf_node *x = bf_graph_input(&f->graph, "x", BF_F32, &(bf_shape){2, {1, SIDE}});
+  bf_node *w = bf_constant(&f->graph, &(bf_tensor){BF_F32, {2, {SIDE, SIDE}}, zeros});
+  bf_graph_output(&f->graph, "y", matmul(&f->graph, "second", matmul(&f->graph, "first", x, w), w));
+  make_plan(f, BF_LEVEL_2, 0);
+  bf_task *tasks = f->plan.tasks.items;
+  bf_task *kept = &tasks[f->plan.ops.items[1]->first_task];
+  assert_true(kept->has_weights && kept->veu == tasks[0].veu);
+  tasks[0].has_weights = true;
+  assert_fault(&f->plan, "no task runs before it");
+  tasks[0].has_weights = false;
+  kept->veu = tasks[1].veu;
+  assert_fault(&f->plan, "(\"second\") expects weights", "task 1 (\"first\") does not leave");
+}
+
 // Interval arithmetic cannot see that `never` is false, so the box holds rows that the tile does not read.
 static void boxes_that_meet_in_no_element_are_no_race(void **state) {
   fixture *f = *state;
@@ -346,6 +364,7 @@ int main(void) {
       TEST(all_that_is_read_or_returned_is_written),
       TEST(stores_must_be_one_to_one),
       TEST(only_weights_load_before_the_wait),
+      TEST(kept_weights_must_be_those_of_the_task_before),
       TEST(boxes_that_meet_in_no_element_are_no_race),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
