@@ -28,6 +28,7 @@ typedef struct bf_node {
   int axis;
   struct bf_node **pieces;
   size_t piece_count;
+  bool is_stored;  // a plan keeps this concatenation, and maybe not its pieces, so loads no longer see through it
 } bf_node;
 
 // An ONNX node that nodes came from, for messages and reports.

@@ -53,7 +53,7 @@ bf_expr bf_load_unchecked(bf_graph *graph, bf_expr gate, bf_node *node, const bf
     return bf_zero_unless(graph, gate, bf_const(pool, node->dtype, value));
   }
   if (bf_is_view(node) && node->body->depth <= MAX_VIEW_DEPTH) return through_view(graph, gate, node, index);
-  bf_expr piece = node->kind == BF_NODE_CONCAT ? through_concat(graph, gate, node, index) : NULL;
+  bf_expr piece = node->kind == BF_NODE_CONCAT && !node->is_stored ? through_concat(graph, gate, node, index) : NULL;
   if (piece) return piece;
   return bf_intern(pool, &(bf_expr_parts){.op = BF_LOAD,
                                           .type = bf_compute_type(node->dtype),

@@ -160,6 +160,7 @@ static void add_state_roots(inliner *in, const bf_state *state) {
 
 static void make_root(inliner *in, bf_node *node) {
   if (node->kind == BF_NODE_CONCAT) {
+    node->is_stored = true;
     add_copy(in, node, node, (bf_shape){0}, true);
     return;
   }

@@ -79,8 +79,9 @@ bf_status bf_prune_pass(bf_plan *plan) {
   drop_unread(plan);
   bf_link_buffers(plan);
   for (size_t j = 0; j < plan->ops.count; j++) find_wave(plan, plan->ops.items[j]);
-  for (size_t j = 0; j < plan->ops.count; j++) {
-    bf_op *op = plan->ops.items[j];
+  // Twice, since the position may be a state, and the operators that overwrite caches read it.
+  for (size_t j = 0; j < 2 * plan->ops.count; j++) {
+    bf_op *op = plan->ops.items[j % plan->ops.count];
     const bf_buffer *state = op->overwrites ? bf_buffer_of(plan, op->overwrites) : NULL;
     if (state) follow(op, state->readers.items, state->readers.count);
   }

@@ -1,0 +1,47 @@
+"""Small models at the places where two passes meet."""
+
+import numpy as np
+import pytest
+
+from harness.session import Session
+from support import Builder, check, compare, compile_model, default_device, save
+
+
+@pytest.mark.parametrize("consumer", ["gemm", "attention"])
+def test_a_product_reads_one_piece_of_a_stored_concatenation(consumer):
+    g = Builder()
+    pieces = [g.op("Sin", g.input([8, 16])) for _ in range(5)]
+    whole = g.op("Relu", g.op("Concat", *pieces, axis=0))
+    part = g.op("Slice", whole, [8], [16], [0])
+    result = g.op("MatMul", part, g.weight([16, 16]))
+    if consumer == "attention":
+        result = g.op("MatMul", g.op("Softmax", result), g.input([16, 8]))
+    check(g.model(result), g.inputs)
+
+
+@pytest.mark.parametrize("level", [1, 2])
+@pytest.mark.parametrize("first", ["position", "cache"])
+def test_the_position_of_a_cache_may_be_a_state(first, level, tmp_path):
+    g = Builder()
+    position, past, row = g.feed(np.zeros(1, np.int64), "position_ids"), g.input([4, 8], name="past"), g.input([1, 8])
+    weights = g.random([8, 8])
+    present = g.op("Concat", past, g.op("MatMul", g.op("Softmax", g.op("MatMul", row, weights)), weights), axis=0)
+    following = g.op("Add", position, [1])
+    total = g.op("ReduceSum", present, [0])
+    states = [(following, position), (present, past)][:: 1 if first == "position" else -1]
+    model = save(g.model(total, present, following), tmp_path)
+    compile_model(model, tmp_path / "model.bfm", state=dict(states), level=level)
+    expected = np.zeros([1, 8], np.float32)
+    with Session(tmp_path / "model.bfm", default_device(), check=True) as session:
+        for _ in range(4):
+            value = g.random([1, 8])
+            powers = np.exp(value @ weights)
+            expected += powers / powers.sum() @ weights
+            compare(session.run({row: value})[0], expected, 1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_attention_with_few_rows_and_many_keys(rows):
+    g = Builder()
+    scores = g.op("MatMul", g.input([2, rows, 16]), g.input([2, 16, 700]))
+    check(g.model(g.op("MatMul", g.op("Softmax", scores), g.input([2, 700, 64]))), g.inputs)
