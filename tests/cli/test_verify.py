@@ -57,7 +57,7 @@ BIG = np.array([2**62, 5])
         (ONES, ONES.astype(np.float64), [], "not float64"),
         (SPECIAL, SPECIAL, [], None),
         (SPECIAL, changed(SPECIAL, 2, np.inf), [], "it is -inf, not inf"),
-        (BIG, BIG + [1, 0], ["--tolerance", "1"], f"it is {2**62}, not {2**62 + 1}"),
+        (BIG, changed(BIG, 0, 2**62 + 1), ["--tolerance", "1"], f"it is {2**62}, not {2**62 + 1}"),
     ],
 )
 def test_the_rule(tmp_path, got, expected, words, fault):

@@ -1,7 +1,7 @@
 """Writes the first inputs of one fuzz target: seeds.py READER FOLDER."""
 
 import re
-import shutil
+import struct
 import sys
 import warnings
 from pathlib import Path
@@ -41,8 +41,15 @@ def write_pb(folder):
 
 
 def write_bfm(folder):
-    for file in (ROOT / "tests").rglob("*.bfm"):
-        shutil.copy(file, folder)
+    """The kept files with all but the manifest cut short, so that most changes fall on it. The target mends the rest."""
+    for index, file in enumerate((ROOT / "tests").rglob("*.bfm")):
+        data = file.read_bytes()
+        table, body = b"", b""
+        for offset, size in struct.iter_unpack("<QQ", data[32:128]):
+            section = data[offset : offset + (min(size, 8) if body else size)]
+            table += struct.pack("<QQ", 128 + len(body), len(section))
+            body += section + bytes(64 - len(section) % 64)
+        (folder / f"{index}.bfm").write_bytes(data[:32] + table + body)
 
 
 def with_constant_integers(case):

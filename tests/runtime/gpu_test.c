@@ -106,6 +106,19 @@ static void loads_what_the_gpu_can_run(void **state) {
   }
 }
 
+// version_1.bfm is the toy of two launches, as the first release wrote it. It is never made again.
+static void runs_a_file_of_version_1(void **state) {
+  (void)state;
+  bf_use_mock_cuda(NULL);
+  bf_toy toy = {0};
+  bf_expect_ok(open_toy(&toy, BF_SOURCE_DIR "/tests/runtime/version_1.bfm"));
+  for (int run = 0; run < 3; run++) bf_expect_ok(bf_toy_run(&toy));
+  assert_true(bf_toy_is_right(toy.y, 3));
+  toy.index = 4;
+  bf_expect_error(bf_toy_run(&toy), BF_CODE_FAILED, "\"lookup\", tile 5");
+  bf_toy_close(&toy);
+}
+
 static void says_when_there_is_no_gpu(void **state) {
   (void)state;
   bf_device *device = NULL;
@@ -178,6 +191,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(a_run_is_one_launch_and_neither_allocates_nor_blocks),
                                      cmocka_unit_test(a_run_joins_the_callers_graph),
                                      cmocka_unit_test(loads_what_the_gpu_can_run),
+                                     cmocka_unit_test(runs_a_file_of_version_1),
                                      cmocka_unit_test(says_when_there_is_no_gpu),
                                      cmocka_unit_test(any_call_may_fail_and_nothing_leaks),
                                      cmocka_unit_test(times_only_the_models_kernels),
