@@ -80,7 +80,9 @@ static void write_streamed(bf_writer *w, const matrix *m) {
 }
 
 static void write_resident(bf_writer *w, const matrix *m) {
-  int at_once = (int)bf_min(m->tile_rows & -m->tile_rows, m->operand->across ? BF_THREADS : 32);
+  int64_t chunks = bf_round_up(m->operand->width, m->tile_width) / chunk_elements(w);
+  int64_t threads = m->operand->across ? 1 : bf_min(chunks & -chunks, 8);  // 8 chunks are all the banks
+  int at_once = (int)bf_min(m->tile_rows & -m->tile_rows, BF_THREADS / threads);
   w->group = (bf_group){BF_THREADS / at_once, m->operand->across};
   bf_open(w, "const auto %s = bf_moves<BF_RESIDENT>([&](int batch, int first_row)", m->name);
   bf_line(w, "const bf_group<%d, %s, kernel::RESIDENT_END> group;", w->group.threads,
@@ -93,7 +95,6 @@ static void write_resident(bf_writer *w, const matrix *m) {
   bf_compute_shared(w, &value, 1, m->run_slot);
   bf_expr lanes[BF_MAX_LANES];
   chunk_lanes(w, m, value, bf_bool(w->pool, true), lanes);
-  int64_t chunks = bf_round_up(m->operand->width, m->tile_width) / chunk_elements(w);
   int64_t turns = bf_ceil_div(chunks, w->group.threads);
   bf_line(w, "#pragma unroll %" PRId64, bf_unroll_factor(turns, lanes, (size_t)chunk_elements(w)));
   bf_open(w, "for (int turn = 0; turn < %" PRId64 "; turn++)", turns);

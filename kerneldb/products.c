@@ -45,10 +45,19 @@ typedef struct profile {
   bf_work a, b, v, score, epilogue;
 } profile;
 
-// Of a cache, nearly all rows are copied.
+// For one element. Of a cache, nearly all rows are copied. The overlapping reads of a window hit in L1.
 static bf_work operand_work(const bf_plan *plan, const bf_operand *operand) {
   bf_expr value = operand->value;
-  return bf_work_of(plan, operand->copied && value->op == BF_SELECT ? value->args[1] : value, ~(uint64_t)0);
+  bf_work work = bf_work_of(plan, operand->copied && value->op == BF_SELECT ? value->args[1] : value, ~(uint64_t)0);
+  bf_exprs sums = {0};
+  bf_expr_find(value, BF_REDUCE, &sums);
+  for (size_t j = 0; j < sums.count; j++) {
+    bf_expr var = sums.items[j]->args[0];
+    if (!(sums.items[j]->vars & BF_BIT(BF_VAR_DEPTH))) continue;
+    work.instructions += (double)var->max * bf_work_of(plan, sums.items[j]->args[1], var->vars).instructions / 2;
+  }
+  BF_RELEASE(sums);
+  return work;
 }
 
 static profile profile_of(const bf_plan *plan, const bf_op *op) {
@@ -78,6 +87,7 @@ static double loading_us(const bf_operand *operand, bf_work work, const bf_rates
                          double rounds) {
   double per_thread = elements / BF_THREADS;
   if (operand->copied) return per_thread * 0.5 / rates->instructions;
+  per_thread = fmax(per_thread, 4);  // a thread takes whole chunks
   return per_thread * (work.instructions + 2) / rates->instructions + BF_LOAD_US * fmax(rounds, per_thread / 48);
 }
 

@@ -11,7 +11,7 @@ typedef struct verdict {
 
 void bf_op_factors(bf_op *op, bf_exprs *out) {
   bf_exprs all = {0};
-  if (op->kind == BF_OP_ROWS) bf_op_exprs(op, &all);
+  bf_op_exprs(op, &all);
   for (size_t j = 0; j < all.count; j++) {
     bf_expr sum = all.items[j];
     if (!bf_is_dot_product(sum) || sum->type != BF_F32) continue;

@@ -38,7 +38,7 @@ void bf_sort_ops(bf_plan *plan);
 void bf_link_buffers(bf_plan *plan);
 // Whether any of `exprs` is a reduction. Sets the axes that make the rows: those that the broadcast ones vary along.
 bool bf_reduction_axes(const bf_exprs *exprs, const bf_shape *space, uint64_t *axes);
-// Appends the loads that a rows operator multiplies in sums of products.
+// Appends the loads that an operator multiplies in sums of products off the tensor cores.
 void bf_op_factors(bf_op *op, bf_exprs *out);
 // The load that an operand is, or that it selects for some rows, as it does with a cache. Else NULL.
 bf_expr bf_operand_load(bf_expr value);

@@ -7,6 +7,8 @@ enum {
   MAX_PULLED_SIZE = 160,  // in expressions
   MAX_PULLED_ROWS = 512,
   MAX_RESIDENT_ROW_BYTES = 3072,
+  MAX_WINDOW = 49,
+  MAX_WINDOW_COLUMNS = 128,
   MAX_LOCAL_ELEMENTS = 16384,  // in one operator
   MAX_LOCAL_REDUCTIONS = 3,
   MIN_LOCAL_REUSE = 16
@@ -49,6 +51,14 @@ static void take_origins(bf_op *op, const bf_op *producer) {
   for (size_t j = 0; j < producer->origins.count; j++) BF_PUSH(op->origins, producer->origins.items[j]);
 }
 
+// Whether `value` is a depthwise convolution or a pool, which the GEMM reads once and is narrow enough to compute once.
+static bool is_window(const bf_op *op, bf_expr value, uint64_t depth_vars) {
+  int64_t reads = bf_axes_extent(&op->space, ~op->column_axes) * op->depth;
+  return bf_axes_extent(&op->space, op->column_axes) <= MAX_WINDOW_COLUMNS &&
+         reads <= bf_shape_count(&op->a.value->node->shape) && count_reductions(value, 0, MAX_WINDOW) == 1 &&
+         count_reductions(value, depth_vars, MAX_WINDOW) > 1;
+}
+
 // A norm or an activation before a GEMM with few rows. So is the cast of an image, whose three channels no copy fits.
 static void pull_into_gemm(bf_plan *plan, bf_op *op) {
   bf_expr load = op->a.value;
@@ -57,11 +67,12 @@ static void pull_into_gemm(bf_plan *plan, bf_op *op) {
   int64_t size = (int64_t)bf_dtype_size(bf_math_dtype(op->math));
   bool few_rows = bf_axes_extent(&op->space, ~op->column_axes) <= MAX_PULLED_ROWS;
   bool copyable = op->depth * size % BF_VECTOR_BYTES == 0;
-  if (op->depth * size > MAX_RESIDENT_ROW_BYTES || (!few_rows && copyable)) return;
+  if (op->depth * size > MAX_RESIDENT_ROW_BYTES) return;
   bf_index index = bf_load_index(load);
   bf_expr value = value_at(plan->graph, producer, load->args[0], &index);
   uint64_t depth_vars = (BF_BIT(BF_MAX_RANK) - 1) << BF_SLOT_REDUCED;
-  if (count_reductions(value, depth_vars, op->depth + 1) > MAX_LOCAL_REDUCTIONS) return;
+  bool along_rows = count_reductions(value, depth_vars, op->depth + 1) <= MAX_LOCAL_REDUCTIONS;
+  if (along_rows ? !few_rows && copyable : !is_window(op, value, depth_vars)) return;
   op->a.value = value;
   op->a.resident = true;
   take_origins(op, producer);
