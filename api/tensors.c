@@ -5,6 +5,7 @@
 
 #include "api/npy.h"
 #include "base/hash.h"
+#include "compiler/onnx/accident.h"
 #include "compiler/onnx/tensor_file.h"
 
 // Sets *is_read unless the file is left to the ONNX reader.
@@ -12,8 +13,7 @@ static bf_status read_numpy(const char *path, bf_bytes file, bf_arena *arena, bf
   if (!file.size) return bf_bad_input("the file is empty. Save the array with numpy.save.");
   if (bf_starts_with(file, "PK\3\4"))
     return bf_bad_input("this is a zip archive, such as a .npz or a PyTorch file. Save one array with numpy.save.");
-  if (bf_starts_with(file, "version https://git-lfs"))
-    return bf_bad_input("this is a Git LFS pointer, not a tensor. Fetch the file with: git lfs pull");
+  BF_TRY(bf_refuse_lfs_pointer(file));
   *is_read = bf_npy_has_magic(file) || bf_ends_with(path, ".npy");
   return *is_read ? bf_npy_parse(file, arena, out) : BF_OK;
 }
@@ -26,7 +26,10 @@ bf_status bf_tensor_read(const char *path, bf_arena *arena, bf_named_tensor *out
   bf_status status = read_numpy(path, file, arena, &out->tensor, &is_read);
   bf_file_unmap(&file);
   if (status || is_read) return bf_status_prefix(status, "%s", path);
-  return bf_onnx_tensor_file_read(path, arena, &out->tensor, &out->name);
+  status = bf_onnx_tensor_file_read(path, arena, &out->tensor, &out->name);
+  if (bf_status_code(status) != BF_CODE_BAD_INPUT || bf_ends_with(path, ".pb")) return status;
+  bf_status_free(status);
+  return bf_bad_input("%s: this is neither a .npy file nor an ONNX tensor. Save the array with numpy.save.", path);
 }
 
 const bf_named_tensor *bf_tensor_find(const bf_tensor_list *list, const char *name) {

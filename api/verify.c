@@ -8,6 +8,7 @@
 #include "api/case.h"
 #include "api/compare.h"
 #include "compiler/evaluate.h"
+#include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
 
 // What all data sets add up to.
@@ -103,9 +104,26 @@ static bf_status refuse_growing_states(trial *t) {
   return BF_OK;
 }
 
+// Otherwise the importer would blame a --shape flag that the user never gave.
+static bf_status take_given_inputs(trial *t) {
+  const bf_tensor_list *given = t->options->inputs;
+  bf_description model = {0};
+  bf_status status = given->count ? bf_describe(t->model_path, &model) : BF_OK;
+  for (size_t i = 0; i < given->count && !status; i++) {
+    bool known = false;
+    for (size_t k = 0; k < model.inputs.count; k++) known |= strcmp(model.inputs.items[k].name, given->items[i].name) == 0;
+    if (!known)
+      status = bf_bad_input("%s: the model has no input %s. `blockfuse inspect` lists its inputs.", t->model_path,
+                            bf_quoted(given->items[i].name, &t->arena));
+    BF_PUSH(t->inputs, given->items[i]);
+  }
+  bf_description_free(&model);
+  return status;
+}
+
 static bf_status prepare(trial *t) {
   if (t->set) BF_TRY(bf_case_read(t->set, t->model_path, &t->arena, &t->inputs, &t->expected));
-  for (size_t i = 0; i < t->options->inputs->count; i++) BF_PUSH(t->inputs, t->options->inputs->items[i]);
+  BF_TRY(take_given_inputs(t));
   bind_options(t);
   BF_TRY(bf_import(t->model_path, &t->compile, &t->graph));
   BF_TRY(refuse_growing_states(t));

@@ -63,8 +63,8 @@ void bf_print_tensor(const cJSON *tensor) {
 void bf_print_plan(const cJSON *plan) {
 #define FIELD(name) bf_json_number(plan, name)
   printf("%.0f operators in %.0f launch%s\n", FIELD("nodes"), FIELD("launches"), FIELD("launches") == 1 ? "" : "es");
-  printf("  schedule   %.0f rTasks on %.0f vEUs, %.0f waits, %.0f stages\n", FIELD("rtasks"), FIELD("veus"),
-         FIELD("waits"), FIELD("stages"));
+  printf("  schedule   %.0f rTasks on %.0f vEUs, %.0f waits, %.0f stage%s\n", FIELD("rtasks"), FIELD("veus"),
+         FIELD("waits"), FIELD("stages"), FIELD("stages") == 1 ? "" : "s");
   printf("  kernel     %.0f registers, %.0f bytes spilled, %.0f bytes of shared memory\n", FIELD("registers"),
          FIELD("spill_bytes"), FIELD("shared_bytes"));
   printf("  scratch    %.0f bytes\n", FIELD("arena_bytes"));

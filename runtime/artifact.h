@@ -42,7 +42,7 @@ typedef struct bf_artifact_port {
   bf_shape shape;
 } bf_artifact_port;
 
-enum { BF_MAX_MAP_RANK = 5, BF_MAX_LAUNCH_MAPS = 4 };
+enum { BF_MAX_MAP_RANK = 5, BF_MAX_LAUNCH_MAPS = 4, BF_MAX_GRID_SHRINK = 32 };
 
 // A tensor as the copy engine (TMA) sees it. Axes go from the innermost out. Boxes land with the 128-byte swizzle, and
 // what lies out of bounds reads as zero.
@@ -59,8 +59,9 @@ typedef struct bf_tensor_map {
 typedef struct bf_launch {
   const char *entry;
   uint32_t blocks, threads, shared_bytes, argument;
-  // Blocks wait for each other, so all must be resident. The kernel is right on any smaller grid, as long as a session
-  // keeps to one size: the runtime launches no more blocks than the device can hold.
+  // Blocks wait for each other, so all must be resident. The kernel is right on a grid that is up to
+  // BF_MAX_GRID_SHRINK times smaller, as long as a session keeps to one size: the runtime launches no more blocks than
+  // the device can hold.
   bool cooperative;
   // A launch with maps has a third parameter: `struct { CUtensorMap map[map_count]; }`.
   uint32_t map_count;

@@ -88,6 +88,13 @@ def test_a_bad_tensor_file_is_named_with_its_fault(tmp_path, small, data, mentio
 
 def test_an_onnx_file_is_told_from_a_compiled_model(tmp_path, small):
     assert "looks like an ONNX file" in refusal("run", small.onnx, "-o", tmp_path)
+    assert "a compiled model, not ONNX" in refusal("verify", small.bfm)
+
+
+def test_a_file_of_another_kind_is_not_called_a_damaged_tensor(tmp_path, small):
+    (tmp_path / "x.csv").write_text("1.5,2\n3,4\n")
+    for file in (tmp_path / "x.csv", small.onnx):
+        assert "neither a .npy" in refusal("run", small.bfm, "-o", tmp_path, "--input", f"x={file}")
 
 
 def test_a_name_may_hold_an_equals_sign(tmp_path):

@@ -95,6 +95,7 @@ def test_random_indices_stay_in_range_and_given_ones_are_used(tmp_path):
     assert call("verify", model)["passed"]
     np.save(tmp_path / "ids.npy", np.full(50, 3))
     assert "range" in cli("verify", model, "--input", f"ids={tmp_path / 'ids.npy'}").stderr
+    assert 'no input "idz"' in refusal("verify", model, "--input", f"idz={tmp_path / 'ids.npy'}")
 
 
 def test_a_state_is_compared_with_its_output(tmp_path):

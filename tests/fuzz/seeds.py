@@ -41,7 +41,7 @@ def write_pb(folder):
 
 
 def write_bfm(folder):
-    """The kept files with all but the manifest cut short, so that most changes fall on it. The target mends the rest."""
+    """The kept files with all but the manifest cut short, so that most changes fall on it."""
     for index, file in enumerate((ROOT / "tests").rglob("*.bfm")):
         data = file.read_bytes()
         table, body = b"", b""
