@@ -111,7 +111,8 @@ static bf_status take_given_inputs(trial *t) {
   bf_status status = given->count ? bf_describe(t->model_path, &model) : BF_OK;
   for (size_t i = 0; i < given->count && !status; i++) {
     bool known = false;
-    for (size_t k = 0; k < model.inputs.count; k++) known |= strcmp(model.inputs.items[k].name, given->items[i].name) == 0;
+    for (size_t k = 0; k < model.inputs.count; k++)
+      known |= strcmp(model.inputs.items[k].name, given->items[i].name) == 0;
     if (!known)
       status = bf_bad_input("%s: the model has no input %s. `blockfuse inspect` lists its inputs.", t->model_path,
                             bf_quoted(given->items[i].name, &t->arena));

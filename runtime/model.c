@@ -73,8 +73,9 @@ static bf_status fit_grid(const bf_model *model, const bf_launch *launch, bf_loa
                    launch->threads, launch->shared_bytes);
   loaded->blocks = (unsigned)bf_min(launch->blocks, (int64_t)per_sm * sm_count(model));
   if (launch->blocks <= (int64_t)loaded->blocks * BF_MAX_GRID_SHRINK) return BF_OK;
-  return bf_fail(BF_CODE_UNAVAILABLE, "the device holds %u blocks at once, too few for %u vEUs. Compile with --veus %u.",
-                 loaded->blocks, launch->blocks, loaded->blocks);
+  return bf_fail(BF_CODE_UNAVAILABLE,
+                 "the device holds %u blocks at once, too few for %u vEUs. Compile with --veus %u.", loaded->blocks,
+                 launch->blocks, loaded->blocks);
 }
 
 // `hungriest` has, for each entry point, the launch so far with the most shared memory.

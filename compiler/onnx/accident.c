@@ -17,7 +17,7 @@ static const struct {
     {0, "\x80\4", "a Python pickle, such as a PyTorch checkpoint, not ONNX. " EXPORT},
     {0, "\x80\5", "a Python pickle, such as a PyTorch checkpoint, not ONNX. " EXPORT},
     {0, "\211BFM", "a compiled model, not ONNX. Name the .onnx file, or give this one to run, bench or inspect."},
-{0, "GGUF", "a GGUF file, not ONNX. Export the original model to ONNX."},
+    {0, "GGUF", "a GGUF file, not ONNX. Export the original model to ONNX."},
     {0, "\x89HDF", "an HDF5 file, such as a Keras model, not ONNX. " EXPORT},
     {0, "\x93NUMPY", "a NumPy array, not ONNX. Check the file's name and the order of the arguments."},
     {0, "\x1f\x8b", "a gzip archive, not ONNX. Unpack it first."},

@@ -86,7 +86,8 @@ static void loads_what_the_gpu_can_run(void **state) {
     int sm, launches, cubins, grid;  // a grid of 0 for a refusal
   } cases[] = {{"H100,90,132", 90, 1, 1, BF_TOY_BLOCKS},
                {"a slice of an H100,90,14", 90, 1, 1, 14},
-               {"one SM of an H100,90,1", 90, 1, 0, 0}, {"L40S,89,142", 80, 2, 1, 2},
+               {"one SM of an H100,90,1", 90, 1, 0, 0},
+               {"L40S,89,142", 80, 2, 1, 2},
                {"H100,90,132", 80, 2, 0, 2},
                {"A100,80,108", 90, 2, 0, 0},
                {"B200,100,148", 90, 2, 0, 0}};
