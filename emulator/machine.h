@@ -13,6 +13,7 @@ typedef struct emu_allocation {
   char *host;  // NULL once freed
   uint64_t bytes;
   struct emu_shadow *shadow;  // if the device checks
+  bool is_table;              // an initialised variable of a module, such as the tables of sin and cos
 } emu_allocation;
 
 typedef struct emu_device {

@@ -9,7 +9,8 @@ uint64_t emu_allocate(emu_device *device, uint64_t bytes) {
   if (!host) return 0;
   // What a kernel reads before anything writes it is then NaN, or -1, and not a plausible zero.
   memset(host, EMU_UNWRITTEN_BYTE, bytes);
-  BF_PUSH(device->allocations, (emu_allocation){host, bytes, device->options.check ? emu_shadow_new(bytes) : NULL});
+  BF_PUSH(device->allocations,
+          (emu_allocation){host, bytes, .shadow = device->options.check ? emu_shadow_new(bytes) : NULL});
   return (EMU_GLOBAL + device->allocations.count - 1) * REGION_BYTES;
 }
 

@@ -43,6 +43,8 @@ bool emu_check_bounds(emu_warp *warp, const emu_instruction *in, const emu_acces
   const bf_artifact *artifact = warp->launch->artifact;
   const bool writes = use & EMU_WRITES;
   const uint64_t start = access->base + access->lowest, end = access->base + access->highest + access->bytes;
+  if (!writes && warp->launch->device->allocations.items[(start >> EMU_REGION_SHIFT) - EMU_GLOBAL].is_table)
+    return true;
   if (warp->order->tensors.count && !is_allowed(warp->order, start, end, writes)) {
     EMU_EACH_BIT(lane, access->mask) {
       const uint64_t address = emu_address_of(access, lane);

@@ -95,6 +95,7 @@ static void define_global(emu_module *module, emu_lexer *lexer, emu_variable *va
     emu_error(lexer, "no memory for %.*s", EMU_WORD(declaration->name));
   if (variable->address) {
     BF_PUSH(module->allocations, variable->address);
+    module->device->allocations.items[(variable->address >> EMU_REGION_SHIFT) - EMU_GLOBAL].is_table = initial.length;
     char *host = emu_host_write(module->device, variable->address, bytes);
     memset(host, 0, bytes);
     memcpy(host, bf_text_string(&initial), initial.length);

@@ -34,6 +34,13 @@ def test_functions_of_one_float(agrees):
     agrees(g.model(*(g.op(name, x) for name in names), g.op("Acosh", g.op("Add", x, 1.0))), g.inputs)
 
 
+def test_trigonometry_that_reads_the_math_library_tables(agrees):
+    g = Builder()
+    angles = [np.array([0.5, -3, 2e5, 3e9, 1e30], dtype) for dtype in [np.float32, np.float64]]
+    outputs = [g.op(name, g.feed(x)) for x in angles for name in ["Sin", "Cos"]]
+    agrees(g.model(*outputs), g.inputs, [function(x) for x in angles for function in [np.sin, np.cos]])
+
+
 def test_rounding_and_tests_on_special_values(agrees):
     g = Builder()
     x = g.feed(SPECIAL)
