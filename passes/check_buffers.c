@@ -10,6 +10,9 @@ static bf_status check_slot(const bf_plan *plan, const bf_buffer *buffer) {
     port = plan->outputs.items[buffer->port].node;
   if (buffer->place == BF_IN_STATE && buffer->port < plan->states.count) port = plan->states.items[buffer->port].input;
   int64_t room = port ? bf_shape_count(&port->shape) * (int64_t)bf_dtype_size(port->dtype) : 0;
+  if (port && buffer->place == BF_IN_STATE)
+    room = bf_shape_count(&port->shape) *
+           (int64_t)bf_dtype_size(buffer->dtype);  // its slot has the buffer's type, which may be narrowed
   if (buffer->place == BF_IN_ARENA) room = plan->arena_bytes;
   if (buffer->place == BF_IN_WEIGHTS) room = plan->weight_bytes;
   int64_t bytes = bf_buffer_bytes(buffer);
