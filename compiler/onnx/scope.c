@@ -5,7 +5,11 @@
 #include "compiler/onnx/types.h"
 
 // Inlining and unrolling can multiply a small file without bound.
+#ifdef BF_FUZZING  // where reaching the real limits takes a minute
+enum { MAX_LOWERED = 1 << 12, MAX_GRAPH_NODES = 1 << 13 };
+#else
 enum { MAX_LOWERED = 1 << 19, MAX_GRAPH_NODES = 1 << 20 };
+#endif
 
 // What a name stands for. An initializer is read on first use.
 typedef struct binding {
