@@ -8,7 +8,7 @@
 enum {
   CONTEXT_DEPTH = 16,
   MAX_THREADS = 1024,
-  SM_REGISTERS = 65536,
+
   PLAIN_SHARED_BYTES = 48 << 10,
   RESERVED_SHARED_BYTES = 1024
 };
@@ -142,7 +142,7 @@ static uint32_t warps_by_registers(bf_cu_function function) {
   const uint32_t registers = bf_round_up(bf_max(function->owner->artifact->registers, 1), 8);
   // The artifact gives the hungriest entry point's count, and ptxas keeps each entry within its launch bounds.
   const uint32_t promised = bf_ceil_div(kernel->max_threads, EMU_LANES) * bf_max(kernel->min_blocks, 1);
-  return bf_max(SM_REGISTERS / 4 / EMU_LANES / bf_max(registers, 8) * 4, promised);
+  return bf_max(EMU_SM_REGISTERS / 4 / EMU_LANES / bf_max(registers, 8) * 4, promised);
 }
 
 static bf_cu_result occupancy(int *blocks, bf_cu_function function, int threads, size_t shared) {

@@ -11,9 +11,7 @@ void emu_fault_add_place(emu_launch *launch, const char *label, emu_place place)
   bf_text_printf(text, "\n  %s ", label);
   if (place.task < artifact->task_count && artifact->task_notes[place.task].op < artifact->operator_count) {
     const bf_task_note *task = &artifact->task_notes[place.task];
-    bf_text_printf(text, "rTask %u (tile %u of ", place.task, task->tile);
-    bf_text_quote(text, artifact->operator_notes[task->op].name);
-    bf_text_printf(text, "), ");
+    bf_text_printf(text, "rTask %u (tile %u of %s), ", place.task, task->tile, artifact->operator_notes[task->op].name);
   }
   if (place.lane < 0)
     bf_text_printf(text, "block %u, warp %u", place.block, place.warp);

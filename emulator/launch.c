@@ -150,7 +150,7 @@ static void report_deadlock(const scheduler *s) {
       const emu_instruction *in = block->asleep ? warp->poll : warp->barrier;
       if (in == reported) continue;
       emu_fault_add_place(launch, block->asleep ? "polling:" : "at a barrier:", emu_place_of(warp, reported = in, -1));
-      if (!block->asleep) continue;
+      if (!block->asleep || !warp->poll_address) continue;
       bf_text_printf(fault, ", on ");
       emu_describe_address(launch, warp->poll_address, fault);
     }

@@ -43,7 +43,8 @@ struct emu_warp {
   struct emu_block *block;
   emu_stop stop;
   uint32_t index, live, task;
-  uint32_t kept_shared;  // bytes that the task may read as an earlier one left them
+  uint32_t kept_shared;     // bytes that the task may read as an earlier one left them
+  int32_t extra_registers;  // from setmaxnreg
   uint32_t group_count;
   emu_group groups[EMU_LANES];
   const emu_instruction *barrier;  // the one that it waits at
@@ -62,6 +63,7 @@ typedef struct emu_barrier {
 
 typedef struct emu_block {
   uint32_t index, live_warps;
+  int32_t spare_registers;
   uint32_t ready, asleep;  // masks of warps
   uint64_t slept_at;       // the launch's `signals` then
   emu_barrier barriers[EMU_BARRIERS];

@@ -9,7 +9,7 @@
 
 #include "base/memory.h"
 
-enum { EMU_LANES = 32, EMU_ROW_BYTES = 128, EMU_MAX_WARPS = 32 };
+enum { EMU_LANES = 32, EMU_ROW_BYTES = 128, EMU_MAX_WARPS = 32, EMU_SM_REGISTERS = 65536 };
 #define EMU_ALL_LANES 0xffffffffU
 
 typedef struct emu_warp emu_warp;
@@ -106,7 +106,7 @@ typedef struct emu_kernel {
   uint32_t dynamic_shared_start;  // an address in the shared window
   uint32_t parameter_bytes;
   BF_VECTOR(emu_parameter) parameters;
-  uint32_t max_threads, required_threads, min_blocks;  // 0 where the PTX gives none
+  uint32_t max_threads, required_threads, min_blocks, register_limit;  // 0 where the PTX gives none
 } emu_kernel;
 
 void emu_kernel_free(emu_kernel *kernel);

@@ -59,12 +59,9 @@ void emu_clock_fence(emu_clock **clock, emu_view view) {
   free(fenced);
 }
 
-bool emu_clock_covers(const emu_clock *clock, uint64_t first, uint64_t last, uint32_t span) {
-  if (!clock) return false;
-  uint32_t at = 0;
-  for (uint32_t left = clock->count; left > 1; left -= left / 2)
-    at += clock->entries[at + left / 2 - 1].agent < first ? left / 2 : 0;
-  for (; at < clock->count && clock->entries[at].agent <= last; at++)
-    if (clock->entries[at].agent >= first && clock->entries[at].time > span) return true;
-  return false;
+uint32_t emu_clock_time(const emu_clock *clock, uint64_t agent) {
+  if (!clock) return 0;
+  const emu_clock_entry *at = clock->entries;
+  for (uint32_t left = clock->count; left > 1; left -= left / 2) at += at[left / 2].agent <= agent ? left / 2 : 0;
+  return at->agent == agent ? at->time : 0;
 }

@@ -37,7 +37,7 @@ void emu_clock_add(emu_clock **clock, const emu_clock_entry *sorted, uint32_t co
 // Copies the plain view into `view`.
 void emu_clock_fence(emu_clock **clock, emu_view view);
 
-// Whether an agent from `first` to `last` covers `span`.
-bool emu_clock_covers(const emu_clock *clock, uint64_t first, uint64_t last, uint32_t span);
+// 0 if the agent has no entry of its own.
+uint32_t emu_clock_time(const emu_clock *clock, uint64_t agent);
 
 #endif

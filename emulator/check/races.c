@@ -12,36 +12,42 @@ typedef struct walk {
   emu_stamp stamp;
   bool shared;
   // Neighbouring cells mostly have the same history, so the last answers are kept. They hold while `known` does.
-  uint32_t covered[2], cleared_list, pushed;
+  uint32_t block_plus_one, block_time, cleared_list, pushed;
 } walk;
 
 static bool is_strong(emu_stamp stamp) { return stamp.kind == EMU_STAMP_BLOCK || stamp.kind == EMU_STAMP_DEVICE; }
 
-static bool clock_covers(const walk *w, emu_stamp stamp, emu_view view, bool *whole_warp) {
+static bool clock_covers(const walk *w, emu_stamp stamp, emu_view view) {
   const emu_span *span = emu_span_at(w->checker, stamp.span);
   const uint64_t block = emu_agent(span->block, view, EMU_WHOLE_BLOCK);
-  if (span->mbarrier) {
-    const uint64_t copies = block + EMU_FIRST_MBARRIER + span->mbarrier / 8;
-    return *whole_warp = emu_clock_covers(w->known, copies, copies, stamp.span);
-  }
-  const uint64_t warp = block + EMU_FIRST_WARP + span->warp, thread = block + EMU_FIRST_THREAD + span->warp * EMU_LANES;
-  *whole_warp =
-      emu_clock_covers(w->known, block, block, stamp.span) || emu_clock_covers(w->known, warp, warp, stamp.span);
-  if (*whole_warp || stamp.lane == EMU_SEVERAL_LANES) return *whole_warp;
-  if (view == EMU_PLAIN_VIEW && span->block == w->warp->block->index && span->warp == w->warp->index &&
-      (stamp.lane == w->lane || stamp.lane == EMU_ANY_LANE))
+  if (span->mbarrier) return stamp.span < emu_clock_time(w->known, block + EMU_FIRST_MBARRIER + span->mbarrier / 8);
+  if (stamp.span < emu_clock_time(w->known, block) ||
+      stamp.span < emu_clock_time(w->known, block + EMU_FIRST_WARP + span->warp))
     return true;
-  return stamp.lane == EMU_ANY_LANE ? emu_clock_covers(w->known, thread, thread + EMU_LANES - 1, stamp.span)
-                                    : emu_clock_covers(w->known, thread + stamp.lane, thread + stamp.lane, stamp.span);
+  if (stamp.lane == EMU_SEVERAL_LANES) return false;
+  const uint32_t lanes = stamp.lane == EMU_ANY_LANE ? EMU_ALL_LANES : 1U << stamp.lane;
+  if (view == EMU_PLAIN_VIEW && span->block == w->warp->block->index && span->warp == w->warp->index &&
+      lanes >> w->lane & 1)
+    return true;
+  EMU_EACH_BIT(lane, lanes) {
+    if (stamp.span < emu_clock_time(w->known, block + EMU_FIRST_THREAD + span->warp * EMU_LANES + lane)) return true;
+  }
+  return false;
+}
+
+// The time up to which the thread knows all of a block. A warp tends to read what few blocks wrote.
+static inline uint32_t time_of_block(walk *w, uint32_t block) {
+  if (w->block_plus_one != block + 1)
+    w->block_time = emu_clock_time(w->known, emu_agent(block, EMU_PLAIN_VIEW, EMU_WHOLE_BLOCK));
+  w->block_plus_one = block + 1;
+  return w->block_time;
 }
 
 static inline bool happens_before(walk *w, emu_stamp stamp) {
   if (stamp.span < (stamp.kind == EMU_STAMP_ON_MBARRIER ? w->checker->first_span : w->floor)) return true;
-  if (stamp.span == w->covered[stamp.wrote] || (stamp.span == w->stamp.span && stamp.lane == w->lane)) return true;
-  bool whole_warp = false;
-  const bool covered = clock_covers(w, stamp, EMU_PLAIN_VIEW, &whole_warp);
-  if (whole_warp) w->covered[stamp.wrote] = stamp.span;
-  return covered;
+  if (stamp.span == w->stamp.span && stamp.lane == w->lane) return true;
+  const emu_span *span = emu_span_at(w->checker, stamp.span);
+  return (!span->mbarrier && stamp.span < time_of_block(w, span->block)) || clock_covers(w, stamp, EMU_PLAIN_VIEW);
 }
 
 // Two strong accesses do not race if each one's scope includes the other's thread.
@@ -103,9 +109,8 @@ static bool repeats_a_lane(const walk *w, emu_stamp write) {
 
 // What cp.async wrote needs no fence either: Triton's matrix products feed wgmma that way.
 static bool check_proxy(const walk *w, const emu_stamp *write) {
-  bool whole_warp = false;
   return write->kind == EMU_STAMP_LANDED || write->kind == EMU_STAMP_ON_MBARRIER ||
-         clock_covers(w, *write, w->shared ? EMU_SHARED_PROXY_VIEW : EMU_GLOBAL_PROXY_VIEW, &whole_warp) ||
+         clock_covers(w, *write, w->shared ? EMU_SHARED_PROXY_VIEW : EMU_GLOBAL_PROXY_VIEW) ||
          report(w, "race: the async proxy touches", " with no fence.proxy.async after an ordinary write to it", write);
 }
 
@@ -162,14 +167,22 @@ static void keep(walk *w, emu_cell *cell, emu_stamp stamp) {
   cell->others = w->pushed;
 }
 
+// Whether the new read can stand for an old one. To keep a read is always right, so only the cheap cases are tried.
+static inline bool supersedes(const walk *w, emu_stamp read) {
+  if (read.span < w->floor) return true;
+  const emu_span *span = emu_span_at(w->checker, read.span);
+  if (read.kind != w->stamp.kind || span->block != w->warp->block->index || span->mbarrier) return false;
+  return read.span < w->warp->block->order->floor || (span->warp == w->warp->index && read.lane == w->stamp.lane);
+}
+
 static inline bool visit_read(walk *w, emu_cell *cell) {
   if (!check_last_write(w, cell) || (is_strong(cell->write) && !check_others(w, cell->others))) return false;
   emu_stamp stamp = w->stamp;
   const emu_stamp read = cell->read;
   if (read.span == stamp.span && read.kind == stamp.kind) {
-    if (read.lane != stamp.lane)
-      stamp.lane = stamp.lane == EMU_ANY_LANE ? read.lane : read.lane == EMU_ANY_LANE ? stamp.lane : EMU_SEVERAL_LANES;
-  } else if (read.span >= w->floor && (read.kind != stamp.kind || !happens_before(w, read))) {
+    if (stamp.lane == EMU_ANY_LANE) stamp.lane = read.lane;
+    if (read.lane != stamp.lane && read.lane != EMU_ANY_LANE) stamp.lane = EMU_SEVERAL_LANES;
+  } else if (!supersedes(w, read)) {
     keep(w, cell, read);
   }
   cell->read = stamp;
@@ -229,7 +242,7 @@ void emu_check_races(const emu_visit *visit) {
   EMU_EACH_BIT(lane, access->mask) {
     w.lane = lane;
     w.stamp.lane = visit->use & EMU_WHOLE_WARP ? EMU_ANY_LANE : w.lane;
-    if (w.known != warp->order->known[w.lane]) w.covered[0] = w.covered[1] = w.cleared_list = 0;
+    if (w.known != warp->order->known[w.lane]) w.block_plus_one = w.cleared_list = 0;
     w.known = warp->order->known[w.lane];
     for (uint32_t done = 0, bytes = 0, count = 0; done < access->bytes; done += bytes) {
       bytes = access->bytes - done;

@@ -1,4 +1,4 @@
-// Operations on f32 and f64. The approximate ones are computed as well as the host can, which is within their bounds.
+// Operations on f32 and f64. The approximate ones are as good as the host's, but for tanh, which is cut to its 11 bits.
 #include <float.h>
 #include <math.h>
 
@@ -76,7 +76,7 @@ static inline float fma_to_odd(float a, float b, float c) {
   EMU_UNARY(X, lg2_approx_f32, f32, f32, log2f(a)) \
   EMU_UNARY(X, sin_approx_f32, f32, f32, sinf(a)) \
   EMU_UNARY(X, cos_approx_f32, f32, f32, cosf(a)) \
-  EMU_UNARY(X, tanh_approx_f32, f32, f32, tanhf(a)) \
+  EMU_UNARY(X, tanh_approx_f32, f32, f32, emu_float(emu_float_bits(tanhf(a)) & 0xfffff000)) \
   /* Not instructions: modifiers, and a part of 16-bit arithmetic. */ \
   EMU_UNARY(X, flush, f32, f32, fabsf(a) < FLT_MIN ? copysignf(0, a) : a) \
   EMU_UNARY(X, saturate, f32, f32, a > 0 ? (a < 1 ? a : 1) : 0) \

@@ -193,10 +193,36 @@ static void decode_grid_dependency(emu_decoder *d) {
   emu_emit_hint(d);
 }
 
+// Operands: whether the warp must try again, and the count. Registers come only from warps that gave some back.
+static void run_register_limit(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
+  const int32_t initial = warp->launch->kernel->register_limit, wanted = (int32_t)EMU_ROW(1)[0];
+  const int32_t gain = initial ? wanted - initial - warp->extra_registers : 0;
+  if (in->memory.operation ? gain > 0 : gain < 0)
+    emu_fault(warp, in, -1, "setmaxnreg goes the wrong way, from %d to %d", wanted - gain, wanted);
+  const bool waits = gain > warp->block->spare_registers;
+  emu_fill_lanes(EMU_ROW(0), 0U - waits, mask);
+  if (waits) {
+    emu_warp_polled(warp, in, mask, 0);
+    return;
+  }
+  warp->extra_registers += gain;
+  warp->block->spare_registers -= gain;
+  emu_warp_signalled(warp);
+}
+
 static void decode_register_limit(emu_decoder *d) {
-  emu_require(d, d->module->hopper && emu_take(d, "inc dec") && emu_take(d, "sync") && emu_take(d, "aligned") &&
-                     emu_take(d, "u32"));
-  emu_emit_hint(d);
+  const int way = emu_take_one(d, "inc dec");
+  const int64_t count = emu_immediate(d, 0);
+  emu_require(d, d->module->hopper && way >= 0 && emu_take(d, "sync") && emu_take(d, "aligned") && emu_take(d, "u32") &&
+                     count >= 24 && count <= 256 && count % 8 == 0);
+  const uint32_t after = emu_skip_if_guarded(d), again = emu_new_label(d);
+  const emu_value waits = emu_temporary(d, EMU_pred);
+  emu_place_label(d, again);
+  emu_emit(d, EMU_ALIGNED, run_register_limit)->memory.operation = way;
+  emu_target(d, waits, EMU_pred);
+  emu_source(d, emu_number(count), EMU_b32);
+  emu_branch_if(d, waits, again);
+  emu_place_label(d, after);
 }
 
 static void run_mark(emu_warp *warp, const emu_instruction *in, uint32_t mask) {

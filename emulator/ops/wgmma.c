@@ -55,6 +55,8 @@ static bool load_fragments(emu_warp *warp, const emu_instruction *in, const desc
 
 // Operands: D, D again, whether to add to it, B's descriptor, and A's descriptor or registers.
 static void run_wgmma(emu_warp *warp, const emu_instruction *in, uint32_t mask) {
+  if ((warp->index | 3) >= warp->launch->warp_count)
+    emu_fault(warp, in, -1, "wgmma needs all four warps of a warpgroup");
   if (!emu_require_full_warp(warp, in, mask)) return;
   const emu_product *product = &in->product;
   const uint32_t sums = in->target_count, at_b = 2 * sums + 1, at_a = at_b + 2, groups = product->n / 8;

@@ -15,33 +15,19 @@ typedef struct body {
 
 static void decode_block(body *b);
 
-static void emit_branch(emu_decoder *d, uint32_t label) { emu_emit(d, EMU_BRANCH, NULL)->number = label; }
-
 static void decode_branch(body *b) {
   emu_take(&b->d, "uni");
-  emit_branch(&b->d, emu_use_label(&b->names, emu_expect(&b->d.lexer, EMU_NAME)));
-}
-
-// Lets the lanes that the statement's guard turns off jump to a label, which the caller places.
-static uint32_t skip_if_guarded(emu_decoder *d) {
-  const uint32_t after = emu_new_label(d);
-  d->statement.guard_negated ^= true;
-  if (d->statement.guarded) emit_branch(d, after);
-  d->statement.guarded = d->statement.guard_negated = false;
-  return after;
+  emu_branch(&b->d, emu_use_label(&b->names, emu_expect(&b->d.lexer, EMU_NAME)));
 }
 
 static void emit_search(emu_decoder *d, emu_value index, const uint32_t *labels, uint32_t first, uint32_t count) {
   if (count == 1) {
-    emit_branch(d, labels[first]);
+    emu_branch(d, labels[first]);
     return;
   }
   const uint32_t upper = emu_new_label(d), half = count / 2;
   const emu_value above = emu_compute(d, "setp_ge_u32", (emu_value[]){index, emu_number(first + half)});
-  emu_instruction *in = emu_emit(d, EMU_BRANCH, NULL);
-  in->number = upper;
-  in->guarded = true;
-  in->guard = above.row * 2;
+  emu_branch_if(d, above, upper);
   emit_search(d, index, labels, first, half);
   emu_place_label(d, upper);
   emit_search(d, index, labels, first + half, count - half);
@@ -59,7 +45,7 @@ static void decode_indexed_branch(body *b) {
     emu_decode_error(d, "%.*s is not a list of branch targets", EMU_WORD(name));
     return;
   }
-  const uint32_t after = skip_if_guarded(d);
+  const uint32_t after = emu_skip_if_guarded(d);
   emit_search(d, index, list->targets, 0, list->range);
   emu_place_label(d, after);
 }
@@ -106,7 +92,7 @@ static void inline_function(body *b, const emu_function *function, const argumen
   const emu_lexer caller = d->lexer;
   const uint32_t caller_label = b->return_label;
   const bool was_inlining = b->inlining;
-  b->return_label = skip_if_guarded(d);
+  b->return_label = emu_skip_if_guarded(d);
   b->inlining = true;
   d->lexer = function->body;
   emu_accept_word(&d->lexer, ".noreturn");
@@ -144,7 +130,7 @@ static void decode_call(body *b) {
 static void decode_return(body *b) {
   emu_take(&b->d, "uni");
   if (b->inlining && emu_word_is(b->d.statement.opcode, "ret"))
-    emit_branch(&b->d, b->return_label);
+    emu_branch(&b->d, b->return_label);
   else
     emu_emit(&b->d, EMU_EXIT, NULL);
 }
@@ -277,9 +263,13 @@ static void parse_launch_bounds(emu_lexer *lexer, emu_kernel *kernel) {
       kernel->max_threads = kernel->required_threads = product;
     else if (emu_word_is(word, ".minnctapersm"))
       kernel->min_blocks = product;
-    else if (!emu_word_is(word, ".maxnreg") && !(emu_word_is(word, ".reqnctapercluster") && product == 1))
+    else if (emu_word_is(word, ".maxnreg"))
+      kernel->register_limit = product;
+    else if (!emu_word_is(word, ".reqnctapercluster") || product != 1)
       emu_error(lexer, "the emulator does not know the directive %.*s", EMU_WORD(word));
   }
+  const int64_t threads = bf_round_up(kernel->max_threads, 4 * EMU_LANES) * kernel->min_blocks;
+  if (threads && !kernel->register_limit) kernel->register_limit = bf_min(EMU_SM_REGISTERS / threads / 8 * 8, 256);
 }
 
 bool emu_module_decode(const emu_module *module, const emu_function *entry, emu_kernel *kernel) {

@@ -189,3 +189,21 @@ uint32_t emu_new_label(emu_decoder *d) {
 }
 
 void emu_place_label(emu_decoder *d, uint32_t label) { d->labels.items[label] = d->steps.count; }
+
+void emu_branch(emu_decoder *d, uint32_t label) { emu_emit(d, EMU_BRANCH, NULL)->number = label; }
+
+void emu_branch_if(emu_decoder *d, emu_value condition, uint32_t label) {
+  emu_instruction *in = emu_emit(d, EMU_BRANCH, NULL);
+  in->number = label;
+  in->guarded = true;
+  in->guard_negated = false;
+  in->guard = condition.row * 2;
+}
+
+uint32_t emu_skip_if_guarded(emu_decoder *d) {
+  const uint32_t after = emu_new_label(d);
+  d->statement.guard_negated ^= true;
+  if (d->statement.guarded) emu_branch(d, after);
+  d->statement.guarded = d->statement.guard_negated = false;
+  return after;
+}

@@ -95,6 +95,12 @@ int64_t emu_address(emu_decoder *d, uint32_t index, emu_space space);
 uint32_t emu_new_label(emu_decoder *d);
 void emu_place_label(emu_decoder *d, uint32_t label);
 
+// The first has the statement's guard.
+void emu_branch(emu_decoder *d, uint32_t label);
+void emu_branch_if(emu_decoder *d, emu_value condition, uint32_t label);
+// Drops the statement's guard. The lanes that it turns off jump to the result, a label that the caller places.
+uint32_t emu_skip_if_guarded(emu_decoder *d);
+
 // Orders the steps, gives their registers rows, and moves the result into `kernel`.
 void emu_link(emu_decoder *d, emu_kernel *kernel);
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import struct
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -25,18 +26,20 @@ class Unwritten:
     array: np.ndarray
 
 
-class TensorMap(bytes):
-    """A tensor map of the argument before it, which must be `array`. Sizes are in NumPy's order."""
+@dataclass
+class TensorMap:
+    """A tensor map of an array, which the launch updates. Sizes are in NumPy's order."""
 
-    def __new__(cls, array, box, steps, swizzle):
-        wide, narrow = (
-            [(*sizes[::-1], 0, 0, 0, 0)[:5] for sizes in pair] for pair in ((array.shape, array.strides), (box, steps))
-        )
-        kind = {"float16": 6, "float32": 7, "float64": 8, "bfloat16": 9}[array.dtype.name]
-        return super().__new__(
-            cls,
-            np.array(wide, "u8").tobytes() + np.uint32([*narrow[0], *narrow[1], kind, array.ndim, swizzle]).tobytes(),
-        )
+    array: np.ndarray
+    box: tuple
+    steps: tuple
+    swizzle: int
+
+    def recipe(self):
+        rows = (self.array.shape, self.array.strides, self.box, self.steps)
+        sizes = [size for row in rows for size in (*row[::-1], 0, 0, 0, 0)[:5]]
+        kind = {"float16": 6, "float32": 7, "float64": 8, "bfloat16": 9}[self.array.dtype.name]
+        return struct.pack("10Q14I", *sizes, kind, self.array.ndim, self.swizzle, 0)
 
 
 def helper(*words):
@@ -73,12 +76,13 @@ def launch(ptx, entry, *arguments, grid=1, block=32, **settings):
         for index, argument in enumerate(arguments):
             file = folder / str(index)
             kind = {Unwritten: "output", np.ndarray: "buffer", TensorMap: "map"}.get(type(argument), "value")
-            data = argument.array if kind == "output" else argument
-            file.write_bytes(data if isinstance(data, bytes) else data.tobytes())
+            data = getattr(argument, "array", argument)
+            recipe = argument.recipe() if kind == "map" else b""
+            file.write_bytes((data if isinstance(data, bytes) else data.tobytes()) + recipe)
             words.append(f"{kind}:{file}")
-            if kind in ("buffer", "output"):
+            if kind != "value":
                 buffers[file] = data
         counters = json.loads(helper(folder / "kernel.ptx", entry, *words))
         for file, array in buffers.items():
-            array[...] = np.fromfile(file, array.dtype).reshape(array.shape)
+            array[...] = np.fromfile(file, array.dtype, array.size).reshape(array.shape)
     return counters

@@ -71,6 +71,7 @@ FAULTS = {
         "only the read is awaited": IN_FLIGHT,
     },
     "copies_on_mbarrier": {"no wait": "before the wait on the mbarrier"},
+    "registers": {"more are taken than were given back": "deadlock"},
     "product": {"no proxy fence": "no fence.proxy.async", "the operand is reused": STILL_READ},
 }
 SEEDS = range(6)
@@ -78,7 +79,7 @@ SEEDS = range(6)
 
 def run(entry, bug, **settings):
     data, fresh = np.zeros(1024, "i4"), Unwritten(np.zeros(1024, "i4"))
-    shape = {"grid": 2, "block": 128 if entry == "product" else 64}
+    shape = {"grid": 2, "block": {"product": 128, "registers": 384}.get(entry, 64)}
     launch(kernels("faults.cu"), entry, data, fresh, np.int32(bug), **shape | settings)
 
 

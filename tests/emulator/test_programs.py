@@ -138,7 +138,7 @@ def test_a_short_copy_fills_with_zeros_and_reads_no_further():
 def test_a_box_with_strides_that_hangs_over_every_edge(dtype):
     tensor = np.random.default_rng(0).normal(size=(3, 6, 16)).astype(dtype)
     out = np.ones((5, 5, 32), dtype)
-    run("load_box", tensor, TensorMap(tensor, (5, 9, 32), (1, 2, 1), 0), out, np.int32(out.nbytes))
+    run("load_box", TensorMap(tensor, (5, 9, 32), (1, 2, 1), 0), out, np.int32(out.nbytes))
     assert (out == np.pad(tensor, [(1, 1), (1, 2), (8, 8)])[:, ::2]).all()
 
 

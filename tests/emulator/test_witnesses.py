@@ -13,7 +13,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 
 from emulator import triton_kernels
 from emulator.cute import cute_ptx
-from emulator.launcher import launch
+from emulator.launcher import TensorMap, launch
 from support import PRECISIONS, ROOT, Builder, compile_model, save
 
 DTYPES = {"fp16": "f2", "bf16": bfloat16, "fp32": "f4", "i8": "i1", "i32": "i4", "u32": "u4"}
@@ -25,10 +25,10 @@ def integers(*shape):
     return np.random.default_rng(shape).integers(-4, 5, shape)
 
 
-def run_triton(kernel, sm, types, *arguments, **constants):
+def run_triton(kernel, sm, types, *arguments, check=True, **constants):
     ptx, settings = triton_kernels.compile_kernel(kernel, sm, types, **constants)
     scratch, no_profiler = np.zeros(1024, "u1"), np.uint64(0)
-    launch(ptx, kernel.__name__, *arguments, scratch, no_profiler, **settings)
+    launch(ptx, kernel.__name__, *arguments, scratch, no_profiler, check=check, **settings)
     return ptx
 
 
@@ -54,6 +54,36 @@ def triton_tma(n, k):
     ptx = run_triton(triton_kernels.tma_matmul, 90, ["*fp16"] * 3 + ["i32"] * 2, *arguments, N=n, K=k)
     np.testing.assert_array_equal(c, a @ b)
     assert "cp.async.bulk.tensor" in ptx
+    return ptx
+
+
+def described(array, box):
+    """The arguments that Triton's launcher makes of a tensor descriptor. It loads 64 columns, 128 bytes, at a time."""
+    sizes, strides = np.int32(array.shape), np.int64(array.strides) // array.itemsize
+    return TensorMap(array, (box, 64), (1, 1), 3), *sizes, *strides
+
+
+def triton_specialised(n, b_transposed):
+    """A producer warpgroup feeds two consumers, from tensor maps that the host made.
+
+    The checkers are off: all of Triton's warps store one dispatch word at once, which the memory model calls a race.
+    """
+    a, b, c = integers(120, 2 * DEPTH), integers(2 * DEPTH, n), np.zeros((128, n), "f4")
+    stored, b_box = (b.T, (n, 64)) if b_transposed else (b, (64, n))
+    types = [f"tensordesc<fp16[{rows},{columns}]>" for rows, columns in ((128, 64), b_box)] + ["*fp32", "i32"]
+    arguments = [*described(a.astype("f2"), 64), *described(stored.astype("f2", "C"), b_box[0]), c]
+    ptx = run_triton(
+        triton_kernels.specialised_matmul,
+        90,
+        types,
+        *arguments,
+        np.int32(2 * DEPTH),
+        check=False,
+        N=n,
+        B_T=b_transposed,
+    )
+    np.testing.assert_array_equal(c, np.pad(a @ b, [(0, 8), (0, 0)]))
+    assert "setmaxnreg" in ptx
     return ptx
 
 
@@ -137,7 +167,7 @@ WITNESSES = [
     (triton_matmul, 80, "fp16", "fp16", 32, 16, 16, False, True),
     (triton_matmul, 80, "fp32", "fp32", 64, 32, 16, False, True),
     (triton_matmul, 80, "i8", "i32", 64, 32, 32, False, True),
-    (triton_matmul, 90, "fp16", "fp32", 64, 128, 64, False, False),
+    (triton_matmul, 90, "fp16", "fp32", 64, 256, 64, False, False),
     (triton_matmul, 90, "bf16", "fp32", 128, 32, 32, True, True),
     (triton_matmul, 90, "fp16", "fp16", 64, 16, 16, False, False),
     (triton_matmul, 90, "fp32", "fp32", 64, 32, 16, False, True),
@@ -145,6 +175,8 @@ WITNESSES = [
     (triton_matmul, 90, "fp8e4nv", "fp32", 64, 32, 32, False, True),
     (triton_tma, 64, 64),
     (triton_tma, 32, 16),
+    (triton_specialised, 128, False),
+    (triton_specialised, 128, True),
     (triton_attention, 80),
     (triton_attention, 90),
     *((triton_convert, "fp32", narrow) for narrow in ("fp16", "bf16", "fp8e4nv", "fp8e5")),

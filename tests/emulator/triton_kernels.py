@@ -6,14 +6,15 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 
-def compile_kernel(kernel, sm, types, warps=4, **constants):
+def compile_kernel(kernel, sm, types, **constants):
     """`types` are those of the arguments that are not constants. Returns the PTX and the settings of its launch."""
     names = [name for name in kernel.arg_names if name not in constants]
     signature = dict(zip(names, types, strict=True)) | dict.fromkeys(constants, "constexpr")
-    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(types))}
+    aligned = {(index,): [["tt.divisibility", 16]] for index, name in enumerate(types) if "<" not in name}
     source = ASTSource(kernel, signature, constants, aligned)
-    compiled = triton.compile(source, GPUTarget("cuda", sm, 32), {"num_warps": warps, "num_stages": 3})
-    return compiled.asm["ptx"], {"sm": sm, "block": 32 * warps, "shared": compiled.metadata.shared}
+    compiled = triton.compile(source, GPUTarget("cuda", sm, 32), {"num_warps": 4, "num_stages": 3})
+    launch = compiled.metadata
+    return compiled.asm["ptx"], {"sm": sm, "block": 32 * launch.num_warps, "shared": launch.shared}
 
 
 @triton.jit
@@ -37,6 +38,15 @@ def tma_matmul(a, b, c, rows, depth, N: tl.constexpr, K: tl.constexpr):
     for start in range(0, depth, K):
         total = tl.dot(left.load([0, start]), right.load([start, 0]), total)
     out.store([0, 0], total.to(tl.float16))
+
+
+@triton.jit
+def specialised_matmul(a, b, c, depth, N: tl.constexpr, B_T: tl.constexpr):
+    row, column = tl.program_id(0) * 128, tl.program_id(1) * N
+    total = tl.zeros((128, N), tl.float32)
+    for start in tl.range(0, depth, 64, warp_specialize=True):
+        total = tl.dot(a.load([row, start]), b.load([column, start]).T if B_T else b.load([start, column]), total)
+    tl.store(c + tl.arange(0, 128)[:, None] * N + tl.arange(0, N)[None, :], total)
 
 
 @triton.jit

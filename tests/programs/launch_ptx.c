@@ -4,7 +4,7 @@
 //   launch_ptx FILE.cu SM                          prints the PTX that NVRTC makes of it
 //
 // An argument is value:FILE (the file's bytes), buffer:FILE (a pointer to them; the file is then updated), output:FILE
-// (the same, but the buffer starts unwritten) or map:FILE (a tensor map of the buffer before it, from a map_recipe).
+// (the same, but the buffer starts unwritten) or map:FILE (a tensor map of a buffer, whose file ends in a map_recipe).
 #include <stdio.h>
 #include <string.h>
 
@@ -14,11 +14,11 @@
 
 enum { MAX_ARGUMENTS = 32 };
 
-#define SETTINGS(X)                                                                                              \
-  X(gpu)                                                                                                         \
-  X(check)                                                                                                       \
-  X(seed) X(sm) X(sms) X(registers) X(cooperative) X(shared) X(grid_x) X(grid_y) X(grid_z) X(block_x) X(block_y) \
-      X(block_z)
+#define SETTINGS(X) \
+  X(gpu)            \
+  X(check)          \
+  X(seed)           \
+  X(sm) X(sms) X(registers) X(cooperative) X(shared) X(grid_x) X(grid_y) X(grid_z) X(block_x) X(block_y) X(block_z)
 
 typedef struct map_recipe {
   uint64_t dims[5], strides[5];
@@ -68,13 +68,16 @@ static bf_status prepare(bf_device *device, struct argument *argument, void **pa
   const char kind = argument->word[0];
   *parameter = kind == 'v' ? (void *)argument->file.data : kind == 'm' ? (void *)argument->map : &argument->address;
   if (kind == 'v') return BF_OK;
+  map_recipe r = {0};
   if (kind == 'm') {
-    const map_recipe *r = argument->file.data;
-    return BF_DRIVER(device, cuTensorMapEncodeTiled, argument->map, r->type, r->rank, (void *)argument[-1].address,
-                     r->dims, r->strides + 1, r->box, r->element_strides, 0, r->swizzle, 0, 0);
+    argument->file.size -= sizeof r;
+    memcpy(&r, (const char *)argument->file.data + argument->file.size, sizeof r);
   }
   BF_TRY(bf_device_reserve(device, argument->file.size, "a buffer", &argument->address));
-  return kind == 'b' ? bf_device_upload(device, argument->address, argument->file) : BF_OK;
+  if (kind != 'o') BF_TRY(bf_device_upload(device, argument->address, argument->file));
+  if (kind != 'm') return BF_OK;
+  return BF_DRIVER(device, cuTensorMapEncodeTiled, argument->map, r.type, r.rank, (void *)argument->address, r.dims,
+                   r.strides + 1, r.box, r.element_strides, 0, r.swizzle, 0, 0);
 }
 
 static bf_status launch(bf_device *device, job *j, const char *entry) {

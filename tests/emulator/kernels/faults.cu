@@ -187,6 +187,18 @@ KERNEL(copies_on_mbarrier) {
   fresh[OWN] = box[bug ? T : 63 - T];
 }
 
+// This one runs as three warpgroups, which start with 168 registers a thread.
+extern "C" __global__ void __launch_bounds__(384, 1) registers(int *data, int *fresh, int bug) {
+  if (T < 128) {
+    PTX("setmaxnreg.dec.sync.aligned.u32 40;");
+  } else if (bug) {
+    PTX("setmaxnreg.inc.sync.aligned.u32 240;");
+  } else {
+    PTX("setmaxnreg.inc.sync.aligned.u32 232;");
+  }
+  fresh[blockIdx.x * 384 + T] = data[T];
+}
+
 // This one runs as a warpgroup.
 KERNEL(product) {
   __shared__ __align__(128) int b[64];

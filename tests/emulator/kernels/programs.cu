@@ -167,7 +167,7 @@ struct __align__(64) tensor_map {
   char bytes[128];
 };
 
-KERNEL load_box(const void *, const __grid_constant__ tensor_map map, char *out, int bytes) {
+KERNEL load_box(const __grid_constant__ tensor_map map, char *out, int bytes) {
   __shared__ __align__(128) char box[8192];
   __shared__ long long full;
   if (threadIdx.x == 0)

@@ -1,0 +1,171 @@
+"""Takes one piece of synchronisation at a time out of a compiled model, and expects the checkers to say so."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from emulator.mutant import ARENA, Mutant
+from models import small_transformer
+from support import Builder, CommandError, compile_model, run_model, save
+
+pytestmark = pytest.mark.emulator
+
+# Whichever of the read and the write runs first.
+UNORDERED = "race|uninitialised read"
+UNUSED_CONTROL_WORD = 12
+
+
+@dataclass
+class Subject:
+    path: Path
+    inputs: dict
+
+    def mutant(self):
+        return Mutant(self.path)
+
+    def matches(self, pattern):
+        found = list(re.finditer(pattern, bytes(self.mutant().ptx)))
+        assert found, f"the PTX has no {pattern}"
+        return found
+
+    def run(self, mutant, **options):
+        return run_model(mutant.save(self.path.with_name("mutant.bfm")), self.inputs, device="emulator", **options)
+
+    def report(self, mutant, seed=0):
+        """What the checkers say, which is nothing if the run is clean."""
+        try:
+            self.run(mutant, check=True, seed=seed)
+        except CommandError as error:
+            assert error.code == 1, error
+            return error.stderr
+        return ""
+
+
+def convolutions():
+    g = Builder()
+    x = first = g.op("Conv", g.input([1, 16, 16, 16]), g.weight([32, 16, 3, 3], scale=0.1), pads=[1] * 4)
+    for _ in range(4):
+        x = g.op("Conv", g.op("Relu", x), g.weight([32, 32, 3, 3], scale=0.1), pads=[1] * 4)
+    return g.model(g.op("GlobalAveragePool", g.op("Add", x, first))), g.inputs
+
+
+@pytest.fixture(scope="module", params=["transformer", "convolutions"])
+def subject(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    model, inputs = small_transformer.build(layers=1) if request.param == "transformer" else convolutions()
+    compile_model(save(model, folder), folder / "model.bfm", precision="fp16", level=2, veus=5, target="a100")
+    return Subject(folder / "model.bfm", inputs)
+
+
+def test_the_model_itself_is_clean(subject):
+    assert [subject.report(subject.mutant(), seed) for seed in range(4)] == [""] * 4
+
+
+def needed_waits(tasks):
+    """The waits that order something which neither the vEU's own order nor the task's other waits do."""
+    done_by_end_of = {None: set()}
+    for task in tasks:
+        orders = [
+            set().union(*(done_by_end_of[other.number] for other in tasks if other.signal == counter))
+            for counter, _ in task.waits
+        ]
+        for index, ordered in enumerate(orders):
+            if ordered - done_by_end_of[task.previous].union(*orders[:index], *orders[index + 1 :]):
+                yield task.number, index
+        done_by_end_of[task.number] = done_by_end_of[task.previous].union({task.number}, *orders)
+
+
+def test_each_needed_wait(subject):
+    waits = list(needed_waits(subject.mutant().tasks()))
+    assert len(waits) >= 10
+    for number, index in waits:
+        mutant = subject.mutant()
+        mutant.tasks()[number].waits[index] = (UNUSED_CONTROL_WORD, 0)
+        assert re.search(UNORDERED, subject.report(mutant, seed=number % 3)), f"wait {index} of rTask {number}"
+
+
+@pytest.mark.parametrize("order", [rb"(?<=red\.)release", rb"(?<=ld\.)acquire"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_relaxed_counters_and_what_the_report_names(subject, order, seed):
+    mutant = subject.mutant()
+    for match in subject.matches(order):
+        mutant.overwrite(match, b"relaxed")
+    report = subject.report(mutant, seed)
+    assert "no release and acquire between them" in report
+    places = re.findall(r'rTask (\d+) \(tile \d+ of "[A-Za-z]+\d+".*\), block \d+, \w+ \d+, PTX line (\d+)', report)
+    assert len({task for task, _ in places}) == 2, report
+    lines = bytes(mutant.ptx).splitlines()
+    assert all(b".global" in lines[int(line) - 1] for _, line in places)
+
+
+def test_a_counter_that_never_fills(subject):
+    mutant = subject.mutant()
+    task = next(task for task in mutant.tasks() if len(task.waits))
+    task.waits[0, 1] += 1
+    assert re.search(f"deadlock(.|\n)*rTask {task.number} .* of the control block", subject.report(mutant))
+    with pytest.raises(CommandError, match="wait"):
+        subject.run(mutant)
+
+
+def test_each_barrier_and_each_wait_for_copies(subject):
+    """A kernel has some that these shapes do not need. Without one of those, no order may change a value."""
+    expected = subject.run(subject.mutant()).outputs
+    for pattern in (rb"bar\.sync\s+0;", rb"cp\.async\.wait_group \d+;"):
+        matches, unreported = subject.matches(pattern), []
+        for match in matches:
+            mutant = subject.mutant()
+            mutant.overwrite(match)
+            if not re.search(UNORDERED, subject.report(mutant)):
+                unreported.append(match)
+        assert len(unreported) <= (len(matches) // 3 if b"bar" in pattern else 0)
+        for match in unreported:
+            mutant = subject.mutant()
+            mutant.overwrite(match)
+            for seed in range(1, 4):
+                for actual, wanted in zip(subject.run(mutant, seed=seed).outputs, expected, strict=True):
+                    np.testing.assert_array_equal(actual, wanted)
+
+
+def test_the_barrier_before_the_signal(subject):
+    (release,) = subject.matches(rb"red\.release")
+    mutant = subject.mutant()
+    mutant.overwrite([match for match in subject.matches(rb"bar\.sync\s+0;") if match.end() < release.start()][-1])
+    assert re.search(UNORDERED, subject.report(mutant))
+
+
+def move(mutant, tensor, offset):
+    """Put whatever lies in the tensor's part of the arena at another offset."""
+    start, end, notes = int(tensor["offset"]), int(tensor["offset"] + tensor["bytes"]), mutant.manifest.tensors
+    notes["offset"][(notes["slot"] == ARENA) & (notes["offset"] >= start) & (notes["offset"] < end)] += (
+        offset - start
+    ) % 2**64
+    for task in mutant.tasks():
+        places = task.pointers - np.uint64(ARENA << 48)
+        task.pointers[(places >= start) & (places < end)] += (offset - start) % 2**64
+
+
+def test_each_convolution_written_over_its_input(subject):
+    overlaps = []
+    for tensors in subject.mutant().manifest.operators:
+        inner = tensors[tensors["slot"] == ARENA]
+        read, written = inner[inner["written"] == 0], inner[inner["written"] == 1]
+        if len(read) and len(written) and written[0]["bytes"] <= read[0]["bytes"]:
+            overlaps.append((written[0].copy(), int(read[0]["offset"])))
+    assert len(overlaps) >= 3
+    for tensor, offset in overlaps:
+        mutant = subject.mutant()
+        move(mutant, tensor, offset)
+        assert "race" in subject.report(mutant), (tensor, offset)
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_a_tensor_that_is_shorter_than_its_accesses(subject, written):
+    mutant = subject.mutant()
+    notes = mutant.manifest.tensors
+    notes["bytes"][np.flatnonzero((notes["slot"] == ARENA) & (notes["written"] == written))[0]] -= 1
+    assert re.search(
+        f"out of bounds: a {['read', 'write'][written]} .* of the arena(.|\n)*rTask", subject.report(mutant)
+    )
