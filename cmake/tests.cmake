@@ -26,7 +26,9 @@ add_executable(evaluate tests/programs/evaluate.c)
 target_link_libraries(evaluate PRIVATE bf_api)
 add_executable(operator_table tests/programs/operator_table.c)
 target_link_libraries(operator_table PRIVATE bf_api)
-set_target_properties(evaluate operator_table PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+add_executable(bfm_notes tests/programs/bfm_notes.c)
+target_link_libraries(bfm_notes PRIVATE bf_runtime)
+set_target_properties(evaluate operator_table bfm_notes PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
 
 # The mock driver is checked against NVIDIA's own header.
 find_path(CUDA_INCLUDE_DIR cuda.h REQUIRED PATH_SUFFIXES include

@@ -46,6 +46,7 @@ static uint32_t members_of(emu_warp *warp, const emu_instruction *in, uint32_t m
 
 static void exit_lanes(emu_warp *warp, uint32_t lanes) {
   warp->live &= ~lanes;
+  if (!warp->live && warp->order) emu_check_warp_exit(warp);
   for (uint32_t i = 0; i < warp->group_count; i++)
     if (warp->groups[i].state == EMU_PARKED) warp->groups[i].state = EMU_READY;
 }

@@ -64,6 +64,19 @@ void emu_check_wait(emu_warp *warp, uint32_t lanes, emu_queue queue, uint64_t ke
   finish(warp, lanes, queue, (int64_t)(kept < INT32_MAX ? kept : INT32_MAX), uses, EMU_NEVER);
 }
 
+void emu_check_warp_exit(emu_warp *warp) {
+  finish(warp, EMU_ALL_LANES, EMU_COPY_QUEUE, -1, EMU_READS, EMU_NEVER);
+  // The block's shared memory goes to another block, whatever still reads it.
+  for (emu_queue queue = EMU_BULK_QUEUE; queue <= EMU_WGMMA_QUEUE; queue++) {
+    for (size_t i = 0; i < warp->order->queues[queue].pending.count; i++) {
+      const emu_pending *pending = &warp->order->queues[queue].pending.items[i];
+      if (pending->use & EMU_READS)
+        emu_fault(warp, pending->in, -1,
+                  "race: a warp exits before the wait of an asynchronous operation that reads shared memory");
+    }
+  }
+}
+
 // A span that only the completion of the mbarrier's current phase makes known.
 static uint32_t span_on_mbarrier(emu_warp *warp, uint32_t mbarrier) {
   const uint32_t span = emu_start_span(warp, mbarrier), block = warp->block->index;

@@ -29,6 +29,7 @@ void emu_check_launch_start(emu_launch *launch);
 void emu_check_launch_end(emu_launch *launch);
 void emu_check_block_start(emu_block *block);
 void emu_check_block_end(emu_block *block);
+void emu_check_warp_exit(emu_warp *warp);
 void emu_check_task_changed(emu_warp *warp);
 
 // An access with the scope and order in in->memory.

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from emulator.launcher import KERNELS
+from support import ROOT
 
 
 def toolkit():
@@ -25,7 +26,10 @@ def text_of(nvrtc, program, what):
 
 @functools.cache
 def cute_ptx():
-    cutlass = Path(importlib.util.find_spec("cutlass_library").origin).parent / "source" / "include"
+    package = importlib.util.find_spec("cutlass_library")
+    if not package:  # a bare GPU machine, to which scripts/pack brings this file's output
+        return (ROOT / ".pack" / "cute.ptx").read_text()
+    cutlass = Path(package.origin).parent / "source" / "include"
     folders = [cutlass, toolkit() / "include", toolkit() / "include" / "cccl"]
     options = [
         b"-arch=compute_90a",
@@ -43,3 +47,7 @@ def cute_ptx():
     ptx = text_of(nvrtc, program, "PTX")
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
     return ptx
+
+
+if __name__ == "__main__":
+    print(cute_ptx())

@@ -1,12 +1,16 @@
 """A .bfm to damage on purpose. Its layout is in docs/formats.md, and its task table's in kerneldb/kernels/task.cuh."""
 
 import ctypes
+import json
 import struct
+import subprocess
 from dataclasses import dataclass
 
 import numpy as np
 
-MANIFEST, PTX, TASKS = 0, 2, 3
+from support import executable
+
+PTX, TASKS = 2, 3
 ARENA = 1
 NO_RECORD = 0xFFFFFFFF
 TENSOR_NOTE = np.dtype([("slot", "u4"), ("written", "u4"), ("offset", "u8"), ("bytes", "u8")])
@@ -21,44 +25,14 @@ class Task:
     waits: np.ndarray  # rows of (counter, signals)
 
 
-class Manifest:
-    def __init__(self, data):
-        self.data, self.at = data, 0
-        self.skip_string()
-        self.take("IIIQQ")
-        for _ in range(3):
-            for _ in range(self.count()):
-                self.skip_string()
-                self.take(f"{self.take('II')[1]}q")
-        self.arguments = [self.launch_argument() for _ in range(self.count())]
-        self.take(f"{2 * self.count()}I")
-        spans = [(self.skip_string(), self.take("II"))[1] for _ in range(self.count())]
-        self.tensors = np.frombuffer(data, TENSOR_NOTE, self.count(), self.at)
-        self.operators = [self.tensors[first : first + count] for first, count in spans]
-
-    def take(self, form):
-        values = struct.unpack_from("<" + form, self.data, self.at)
-        self.at += struct.calcsize("<" + form)
-        return values
-
-    def count(self):
-        return self.take("I")[0]
-
-    def launch_argument(self):
-        self.skip_string()
-        argument = self.take("5I")[3]
-        for _ in range(self.count()):
-            self.take("QQI" * self.take("IIIQ")[2])
-        return argument
-
-    def skip_string(self):
-        self.take(f"{self.count()}x")
-
-
 class Mutant:
     def __init__(self, path):
         self.data = bytearray(path.read_bytes())
-        self.manifest = Manifest(self.section(MANIFEST))
+        notes = json.loads(subprocess.check_output([executable().parent / "tests" / "bfm_notes", path]))
+        tensors = np.array([tuple(note) for note in notes["tensors"]], TENSOR_NOTE)
+        self.tensors = np.frombuffer(self.data, TENSOR_NOTE, len(tensors), self.data.index(tensors.tobytes()))
+        self.operators = [self.tensors[first : first + count] for first, count in notes["operators"]]
+        self.arguments = notes["arguments"]
         self.ptx = self.section(PTX)
 
     def section(self, index):
@@ -70,7 +44,7 @@ class Mutant:
 
     def tasks(self):
         """Those of a model with one launch, in the order of their numbers."""
-        (entry,), table, tasks = self.manifest.arguments, np.frombuffer(self.section(TASKS), "u4").reshape(-1, 2), []
+        (entry,), table, tasks = self.arguments, np.frombuffer(self.section(TASKS), "u4").reshape(-1, 2), []
         for record in table[entry + 1 :].flat[: table[entry, 0]].tolist():
             previous = None
             while record != NO_RECORD:

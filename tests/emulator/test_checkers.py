@@ -72,7 +72,11 @@ FAULTS = {
     },
     "copies_on_mbarrier": {"no wait": "before the wait on the mbarrier"},
     "registers": {"more are taken than were given back": "deadlock"},
-    "product": {"no proxy fence": "no fence.proxy.async", "the operand is reused": STILL_READ},
+    "product": {
+        "no proxy fence": "no fence.proxy.async",
+        "the operand is reused": STILL_READ,
+        "no wait at all": "exits before the wait",
+    },
 }
 SEEDS = range(6)
 

@@ -138,7 +138,7 @@ def test_the_barrier_before_the_signal(subject):
 
 def move(mutant, tensor, offset):
     """Put whatever lies in the tensor's part of the arena at another offset."""
-    start, end, notes = int(tensor["offset"]), int(tensor["offset"] + tensor["bytes"]), mutant.manifest.tensors
+    start, end, notes = int(tensor["offset"]), int(tensor["offset"] + tensor["bytes"]), mutant.tensors
     notes["offset"][(notes["slot"] == ARENA) & (notes["offset"] >= start) & (notes["offset"] < end)] += (
         offset - start
     ) % 2**64
@@ -147,9 +147,9 @@ def move(mutant, tensor, offset):
         task.pointers[(places >= start) & (places < end)] += (offset - start) % 2**64
 
 
-def test_each_convolution_written_over_its_input(subject):
+def test_each_result_written_over_its_operand(subject):
     overlaps = []
-    for tensors in subject.mutant().manifest.operators:
+    for tensors in subject.mutant().operators:
         inner = tensors[tensors["slot"] == ARENA]
         read, written = inner[inner["written"] == 0], inner[inner["written"] == 1]
         if len(read) and len(written) and written[0]["bytes"] <= read[0]["bytes"]:
@@ -164,8 +164,30 @@ def test_each_convolution_written_over_its_input(subject):
 @pytest.mark.parametrize("written", [0, 1])
 def test_a_tensor_that_is_shorter_than_its_accesses(subject, written):
     mutant = subject.mutant()
-    notes = mutant.manifest.tensors
+    notes = mutant.tensors
     notes["bytes"][np.flatnonzero((notes["slot"] == ARENA) & (notes["written"] == written))[0]] -= 1
     assert re.search(
         f"out of bounds: a {['read', 'write'][written]} .* of the arena(.|\n)*rTask", subject.report(mutant)
     )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "report"),
+    [
+        (rb"mbarrier\.try_wait\S+ p,[^;]*;", b"setp.eq.u32 p, 0, 0;", "race|uninitialised|more arrivals"),
+        (rb"wgmma\.wait_group[^;]*;", b"", "race"),
+        (rb"(@\S+ )?mbarrier\.arrive\.shared[^;]*;", b"", "deadlock"),
+        (rb"(?<=setmaxnreg\.inc\.sync\.aligned\.u32 )\d+", b"248", "deadlock"),
+    ],
+)
+def test_the_pipeline_of_a_wgmma_kernel(tmp_path, monkeypatch, pattern, replacement, report):
+    monkeypatch.setenv("BLOCKFUSE_HOPPER", "always")
+    g = Builder()
+    model = g.model(g.op("MatMul", g.input([128, 1024], np.float16), g.input([1024, 128], np.float16)))
+    compile_model(save(model, tmp_path), tmp_path / "model.bfm", target="h100")
+    subject = Subject(tmp_path / "model.bfm", g.inputs)
+    mutant = subject.mutant()
+    assert not subject.report(mutant, seed=1)
+    for match in subject.matches(pattern):
+        mutant.overwrite(match, replacement)
+    assert re.search(report, subject.report(mutant))

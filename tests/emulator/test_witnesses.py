@@ -57,10 +57,20 @@ def triton_tma(n, k):
     return ptx
 
 
-def described(array, box):
+def described(array, *box):
     """The arguments that Triton's launcher makes of a tensor descriptor. It loads 64 columns, 128 bytes, at a time."""
     sizes, strides = np.int32(array.shape), np.int64(array.strides) // array.itemsize
-    return TensorMap(array, (box, 64), (1, 1), 3), *sizes, *strides
+    return TensorMap(array, (*box, 64), (1,) * array.ndim, 3), *sizes, *strides
+
+
+def triton_box(rank):
+    box = (*[2] * (rank - 2), 8, 64)
+    tensor, out = np.random.default_rng(0).normal(size=(*[3] * (rank - 2), 9, 64)).astype("f2"), np.ones(box, "f2")
+    types = [f"tensordesc<fp16[{','.join(map(str, box))}]>", "*fp16"]
+    ptx = run_triton(triton_kernels.load_box, 90, types, *described(tensor, *box[:-1]), out, RANK=rank, COUNT=out.size)
+    inside = tensor[(*[slice(1, None)] * (rank - 2), slice(2, None), slice(8, None))]
+    np.testing.assert_array_equal(out, np.pad(inside, [(0, 0)] * (rank - 2) + [(0, 1), (0, 8)]))
+    return ptx
 
 
 def triton_specialised(n, b_transposed):
@@ -175,6 +185,7 @@ WITNESSES = [
     (triton_matmul, 90, "fp8e4nv", "fp32", 64, 32, 32, False, True),
     (triton_tma, 64, 64),
     (triton_tma, 32, 16),
+    *((triton_box, rank) for rank in (3, 4, 5)),
     (triton_specialised, 128, False),
     (triton_specialised, 128, True),
     (triton_attention, 80),
@@ -209,12 +220,12 @@ def test_witness(witness):
 
 def forms_in(text):
     """The instructions whose layout or rounding a kernel and the emulator could misread alike, less cache hints."""
-    found = re.findall(r"(?<![\w.])(?:w?g?mma|(?:ld|st|mov)matrix|cp|shfl|redux|cvt)\.[\w.:]+\w(?![\w.:])", text)
+    found = re.findall(r"(?<![\w.])(?:w?g?mma|(?:ld|st|mov)matrix|cp|shfl|redux|cvt)\.[\w.:]+\w(?=[\s;])", text)
     forms = {re.sub(r"\.L2::\w+|(?<=\.shared)::cta|(?<=m64)n\d+", "", form) for form in found}
     return {form for form in forms if not form.startswith("cvt") or re.search("f16|tf32|e4m3|e5m2", form)}
 
 
-def our_ptx(folder):
+def our_ptx(folder, monkeypatch):
     g = Builder()
     image = g.op("Conv", g.input([1, 8, 8, 8]), g.input([32, 8, 3, 3]), pads=[1] * 4)
     rows = g.op("Softmax", g.op("MatMul", g.input([64, 64]), g.op("Relu", g.input([64, 64]))))
@@ -222,11 +233,19 @@ def our_ptx(folder):
     for precision in PRECISIONS:
         compile_model(model, folder / "model.bfm", precision=precision, emit=folder / precision)
         yield (folder / precision / "model.ptx").read_text()
+    monkeypatch.setenv("BLOCKFUSE_HOPPER", "always")
+    g = Builder()
+    q, k, v = (g.input([2, 2, 128, 64]) for _ in range(3))
+    mixed = g.op("MatMul", g.op("Softmax", g.op("MatMul", q, g.op("Transpose", k, perm=[0, 1, 3, 2]))), v)
+    model = save(g.model(mixed, g.op("MatMul", g.input([128, 128]), g.weight([128, 128]))), folder)
+    for precision in ("fp16", "bf16"):
+        compile_model(model, folder / "model.bfm", precision=precision, emit=folder / precision)
+        yield (folder / precision / "model.ptx").read_text()
 
 
 @pytest.mark.emulator
-def test_every_form_that_our_kernels_use_has_a_witness(tmp_path):
+def test_every_form_that_our_kernels_use_has_a_witness(tmp_path, monkeypatch):
     sources = "".join(path.read_text() for path in (ROOT / "kerneldb" / "kernels").glob("*.cuh"))
-    ours = forms_in("".join([*re.findall(r'"[^"\n]*"', sources), *our_ptx(tmp_path)]))
-    assert {form.split(".")[0] for form in ours} >= {"mma", "ldmatrix", "cp", "shfl", "cvt"}
+    ours = forms_in("".join([*re.findall(r'"[^"\n]*"', sources), *our_ptx(tmp_path, monkeypatch)]))
+    assert {form.split(".")[0] for form in ours} >= {"mma", "wgmma", "ldmatrix", "cp", "shfl", "cvt"}
     assert not ours - forms_in("".join(map(ptx_after_running, WITNESSES)))

@@ -41,6 +41,17 @@ def tma_matmul(a, b, c, rows, depth, N: tl.constexpr, K: tl.constexpr):
 
 
 @triton.jit
+def load_box(source, out, RANK: tl.constexpr, COUNT: tl.constexpr):
+    if RANK == 3:
+        box = source.load([1, 2, 8])
+    elif RANK == 4:
+        box = source.load([1, 1, 2, 8])
+    else:
+        box = source.load([1, 1, 1, 2, 8])
+    tl.store(out + tl.arange(0, COUNT), tl.reshape(box, COUNT))
+
+
+@triton.jit
 def specialised_matmul(a, b, c, depth, N: tl.constexpr, B_T: tl.constexpr):
     row, column = tl.program_id(0) * 128, tl.program_id(1) * N
     total = tl.zeros((128, N), tl.float32)

@@ -46,5 +46,11 @@ def test_the_pack_holds_the_source_and_the_libraries(tmp_path):
     script("pack", tmp_path / "pack.tar.gz")
     with tarfile.open(tmp_path / "pack.tar.gz") as archive:
         names = set(archive.getnames())
-    wanted = ["CMakeLists.txt", "scripts/gpu-check", ".pack/lib/libcjson.so.1", ".pack/include/xxhash.h"]
+    wanted = [
+        "CMakeLists.txt",
+        "scripts/gpu-check",
+        ".pack/lib/libcjson.so.1",
+        ".pack/include/xxhash.h",
+        ".pack/cute.ptx",
+    ]
     assert {f"blockfuse/{name}" for name in wanted} <= names

@@ -213,10 +213,10 @@ KERNEL(product) {
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
       : "r"(T), "l"(shared_address(b) >> 4 | 8ULL << 16)
       : "memory");
-  if (bug != 2) PTX("wgmma.wait_group.sync.aligned 0;");
+  if (bug < 2) PTX("wgmma.wait_group.sync.aligned 0;");
   __syncthreads();
   if (T < 64) b[T] = 1;
   __syncthreads();
-  PTX("wgmma.wait_group.sync.aligned 0;");
+  if (bug != 3) PTX("wgmma.wait_group.sync.aligned 0;");
   fresh[blockIdx.x * 128 + T] = d[0] + b[0];
 }
