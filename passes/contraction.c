@@ -5,7 +5,7 @@
 
 #include "compiler/evaluate.h"
 
-enum { MIN_SIDE = 4, MIN_DEPTH = 8, MAX_SIDE = 1 << 30 };
+enum { MIN_SIDE = 4, MIN_DEPTH = 8, LARGE_SIDE = 64, MAX_SIDE = 1 << 30 };
 
 uint64_t bf_varying_axes(const bf_shape *shape) {
   uint64_t axes = 0;
@@ -47,7 +47,10 @@ bool bf_is_matrix_product(const bf_node *node) {
 
 bool bf_fits_tensor_cores(const bf_contraction *product) {
   if (bf_max(bf_max(product->rows, product->columns), product->depth) > MAX_SIDE) return false;
-  return bf_min(product->rows, product->columns) >= MIN_SIDE && product->depth >= MIN_DEPTH;
+  int64_t side = bf_min(product->rows, product->columns);
+  // With two or three rows, a matrix-vector product for each would read a large matrix that many times.
+  if (side > 1 && bf_min(bf_max(product->rows, product->columns), product->depth) >= LARGE_SIDE) return true;
+  return side >= MIN_SIDE && product->depth >= MIN_DEPTH;
 }
 
 bf_math bf_math_for(const bf_plan *plan, const bf_dtype *dtypes, size_t count) {

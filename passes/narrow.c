@@ -7,6 +7,7 @@ typedef struct verdict {
   bf_dtype wanted;  // by a product
   bool read_whole;  // by such a product
   bool read_wide;   // by something else
+  bool decides;     // by something that makes integers or bools of it, such as ArgMax
 } verdict;
 
 void bf_op_factors(bf_op *op, bf_exprs *out) {
@@ -30,6 +31,13 @@ static int64_t elements_read(const bf_op *op, bf_expr load) {
   return count > (double)BF_MAX_ELEMENTS ? BF_MAX_ELEMENTS : (int64_t)count;
 }
 
+static bool stores_discrete(const bf_op *op) {
+  for (size_t j = 0; j < op->stores.count; j++) {
+    if (!bf_dtype_is_float(op->stores.items[j].node->dtype)) return true;
+  }
+  return false;
+}
+
 static void judge_reads(bf_plan *plan, bf_op *op, verdict *verdicts) {
   bf_exprs loads = {0};
   bf_exprs factors = {0};
@@ -43,6 +51,7 @@ static void judge_reads(bf_plan *plan, bf_op *op, verdict *verdicts) {
     bf_dtype dtype = bf_exprs_have(&factors, load) ? bf_narrow_dtype(plan) : BF_F32;
     if (operand) dtype = bf_math_dtype(op->math);
     v->read_wide |= dtype == BF_F32;
+    v->decides |= dtype == BF_F32 && stores_discrete(op);
     if (dtype == BF_F32) continue;
     v->wanted = dtype;
     v->read_whole |= operand && elements_read(op, load) >= bf_shape_count(&load->node->shape);
@@ -66,7 +75,7 @@ bf_status bf_narrow_pass(bf_plan *plan) {
     const verdict *v = &verdicts[id];
     if (!buffer || buffer->dtype != BF_F32 || (buffer->place != BF_IN_ARENA && !bf_cache_of(plan, buffer->node)))
       continue;
-    if (v->wanted && (v->read_whole || !v->read_wide)) buffer->dtype = v->wanted;
+    if (v->wanted && !v->decides && (v->read_whole || !v->read_wide)) buffer->dtype = v->wanted;
   }
   free(verdicts);
   return BF_OK;

@@ -206,6 +206,7 @@ BF_INLINE void bf_run_lists(const bf_buffers &buffers, u32 launch, Dispatch disp
     if (WAITS && signal && threadIdx.x == 0) {
       asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(buffers.control() + signal) : "memory");
     }
+    if (WAITS && signal) __syncthreads();  // a release is slow behind many loads, so the next weights wait for it
     task.end();
   }
 }

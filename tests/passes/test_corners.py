@@ -45,3 +45,9 @@ def test_attention_with_few_rows_and_many_keys(rows):
     g = Builder()
     scores = g.op("MatMul", g.input([2, rows, 16]), g.input([2, 16, 700]))
     check(g.model(g.op("MatMul", g.op("Softmax", scores), g.input([2, 700, 64]))), g.inputs)
+
+
+def test_a_tensor_that_argmax_reads_is_not_narrowed_for_a_product():
+    g = Builder()
+    x = g.op("Abs", g.feed(np.tile(1 + np.arange(16, dtype=np.float32) / 4096, [8, 1])))
+    check(g.model(g.op("MatMul", x, g.weight([16, 8])), g.op("ArgMax", x, axis=1)), g.inputs, precision="bf16")
