@@ -94,7 +94,7 @@ def test_a_nan_stays_in_its_own_row(precision):
 @pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
 @pytest.mark.parametrize(
     ("op_type", "image", "weight", "multiply_adds"),
-    [("MatMul", [128, 192], [192, 256], 128 * 192 * 256), ("Conv", [1, 64, 18, 18], [64, 64, 3, 3], 256 * 64 * 576)],
+    [("MatMul", [128, 256], [256, 192], 128 * 256 * 192), ("Conv", [1, 256, 10, 10], [64, 256, 3, 3], 64 * 64 * 2304)],
 )
 def test_whole_tiles_run_on_tensor_cores_with_no_spills(op_type, image, weight, multiply_adds, precision):
     g = Builder()
