@@ -14,12 +14,15 @@ enum {
   BF_FLAGS_DEVICE = 1 << 5,
   BF_FLAGS_RUNS = 1 << 6,
   BF_FLAGS_TOLERANCE = 1 << 7,
-  BF_FLAGS_RECORD = 1 << 8
+  BF_FLAGS_RECORD = 1 << 8,
+  BF_FLAGS_DB = 1 << 9,
+  BF_FLAGS_OP = 1 << 10,
+  BF_FLAGS_TUNE = 1 << 11
 };
 
 typedef struct bf_request {
   bf_arena arena;
-  const char *path, *output, *timeline;
+  const char *path, *output, *timeline, *op;
   bool json, help, has_level;
   const char *compile_flag;  // the first one given that only an ONNX file can use
   bf_options compile;
@@ -30,7 +33,8 @@ typedef struct bf_request {
 } bf_request;
 
 typedef struct bf_command {
-  const char *name, *operand, *summary;
+  const char *name;               // one word, or a group's and its own, such as "db list"
+  const char *operand, *summary;  // the operand is "" if it takes no file
   const char *details, *example;  // for --help
   unsigned flags;
   // Adds the fields of --json to `report`.
@@ -40,6 +44,7 @@ typedef struct bf_command {
 } bf_command;
 
 extern const bf_command bf_command_compile, bf_command_run, bf_command_verify, bf_command_bench, bf_command_inspect;
+extern const bf_command bf_command_db_list, bf_command_db_export, bf_command_db_import;
 
 // Reads the words after the command's name, and the tensors that they name. The caller frees *request, after a failure
 // too.
@@ -67,5 +72,7 @@ cJSON *bf_json_add_tensor(cJSON *list, const char *name, const bf_tensor *tensor
 void bf_print_tensor(const cJSON *tensor);
 // Prints the figures of a `compile --json` object.
 void bf_print_plan(const cJSON *plan);
+// Prints how many rows each of the kernel DB's tables has. The report gives the rows or their numbers.
+void bf_print_db_counts(const cJSON *report);
 
 #endif

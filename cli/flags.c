@@ -148,12 +148,6 @@ static bf_status read_tolerance(bf_request *request, const char *text) {
   return bf_bad_input("give a number that is not negative, for example 1e-3");
 }
 
-static bf_status read_db(bf_request *request, const char *path) {
-  bf_notify(bf_arena_printf(&request->arena, "%s is not read: this version takes all kernel times from its cost model.",
-                            path));
-  return BF_OK;
-}
-
 #define TEXT_FLAG(function, field)                                   \
   static bf_status function(bf_request *request, const char *text) { \
     request->field = text;                                           \
@@ -172,6 +166,8 @@ TEXT_FLAG(read_output, output)
 TEXT_FLAG(read_timeline, timeline)
 TEXT_FLAG(read_target, compile.target)
 TEXT_FLAG(read_position, compile.position)
+TEXT_FLAG(read_db, compile.db)
+TEXT_FLAG(read_op, op)
 TEXT_FLAG(read_emit, compile.emit_folder)
 COUNT_FLAG(read_veus, compile.veus, MOST_BLOCKS)
 COUNT_FLAG(read_capacity, compile.resource_capacity, MOST_BLOCKS)
@@ -204,7 +200,9 @@ const bf_flag bf_flags[] = {
     {"--state", "OUTPUT=INPUT", BF_FLAGS_COMPILE, read_state, "keep a tensor on the device between runs; repeatable"},
     {"--position", "INPUT", BF_FLAGS_COMPILE, read_position,
      "the row at which a KV cache grows (default: position_ids)"},
-    {"--db", "FILE", BF_FLAGS_COMPILE, read_db, "a kernel database; not read by this version"},
+    {"--db", "FILE", BF_FLAGS_COMPILE | BF_FLAGS_DB, read_db,
+     "the kernel DB (default: ~/.local/share/blockfuse/kernels.db)"},
+    {"--op", "OP", BF_FLAGS_OP, read_op, "only operators with this ONNX type, or of kind rows, gemm or attention"},
     {"--emit", "DIR", BF_FLAGS_COMPILE, read_emit, "keep the CUDA source, the PTX, the cubin and the IR there"},
     {"--no-cache", NULL, BF_FLAGS_COMPILE, read_no_cache, "ignore cached NVRTC results"},
     {"--timeline", NULL, BF_FLAGS_RECORD, read_record, "record when each rTask waits and works, for `run --timeline`"},

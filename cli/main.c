@@ -5,14 +5,15 @@
 
 #include "cli/command.h"
 
-static const bf_command *const commands[] = {&bf_command_compile, &bf_command_run, &bf_command_verify,
-                                             &bf_command_bench, &bf_command_inspect};
+static const bf_command *const commands[] = {&bf_command_compile,   &bf_command_run,      &bf_command_verify,
+                                             &bf_command_bench,     &bf_command_inspect,  &bf_command_db_list,
+                                             &bf_command_db_export, &bf_command_db_import};
 
 static void print_overview(FILE *out) {
   fprintf(out,
           "Blockfuse compiles an ONNX model into one fused CUDA kernel, and runs it on a GPU or in an emulator.\n\n"
           "Usage: blockfuse COMMAND FILE [FLAG]...\n\nCommands:\n");
-  for (size_t i = 0; i < BF_COUNT(commands); i++) fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+  for (size_t i = 0; i < BF_COUNT(commands); i++) fprintf(out, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
   fprintf(
       out,
       "\nEach takes --help and --json. `blockfuse --version` shows the version.\n"
@@ -20,15 +21,45 @@ static void print_overview(FILE *out) {
       "Example:\n  blockfuse compile model.onnx -o model.bfm\n  blockfuse run model.bfm --input x=x.npy -o results\n");
 }
 
-static bf_status find_command(const char *name, const bf_command **command) {
+// The rest of the command's name if it is in the group, or NULL.
+static const char *name_in(const bf_command *command, const char *group) {
+  const size_t length = strlen(group);
+  return strncmp(command->name, group, length) == 0 && command->name[length] == ' ' ? command->name + length + 1 : NULL;
+}
+
+static bool is_group(const char *word) {
+  for (size_t i = 0; i < BF_COUNT(commands); i++)
+    if (name_in(commands[i], word)) return true;
+  return false;
+}
+
+static void print_group(const char *group) {
+  printf("Usage: blockfuse %s COMMAND [FILE] [FLAG]...\n\nCommands:\n", group);
+  for (size_t i = 0; i < BF_COUNT(commands); i++)
+    if (name_in(commands[i], group)) printf("  %-9s%s\n", name_in(commands[i], group), commands[i]->summary);
+  printf("\nEach takes --help and --json.\n\nExample:\n");
+  for (size_t i = 0; i < BF_COUNT(commands); i++)
+    if (name_in(commands[i], group)) printf("  blockfuse %s %s\n", commands[i]->name, commands[i]->example);
+}
+
+// Sets *used to the number of words in the command's name.
+static bf_status find_command(int count, char **words, const bf_command **command, int *used) {
+  const bool grouped = is_group(words[0]);
+  *used = grouped && count > 1 ? 2 : 1;
+  bf_text names = {0};
   for (size_t i = 0; i < BF_COUNT(commands); i++) {
     *command = commands[i];
-    if (strcmp(name, commands[i]->name) == 0) return BF_OK;
+    const char *name = grouped ? name_in(commands[i], words[0]) : commands[i]->name;
+    if (name && strcmp(name, words[*used - 1]) == 0) {
+      bf_text_free(&names);
+      return BF_OK;
+    }
+    if (name) bf_text_printf(&names, "%s%s", names.length ? ", " : "", name);
   }
-  bf_text names = {0};
-  for (size_t i = 0; i < BF_COUNT(commands); i++) bf_text_printf(&names, "%s%s", i ? ", " : "", commands[i]->name);
   bf_status status =
-      bf_bad_input("there is no command `%s`. Start with one of: %s. See: blockfuse --help", name, names.chars);
+      grouped ? bf_bad_input("follow `%s` with one of: %s. See: blockfuse %s --help", words[0], names.chars, words[0])
+              : bf_bad_input("there is no command `%s`. Start with one of: %s. See: blockfuse --help", words[0],
+                             names.chars);
   bf_text_free(&names);
   return status;
 }
@@ -57,8 +88,9 @@ static bf_status run_command(int count, char **words) {
   const bf_command *command = NULL;
   bf_request request = {0};
   cJSON *report = cJSON_CreateObject();
-  bf_status status = find_command(words[0], &command);
-  if (!status) status = bf_request_parse(command, count - 1, words + 1, &request);
+  int used = 0;
+  bf_status status = find_command(count, words, &command, &used);
+  if (!status) status = bf_request_parse(command, count - used, words + used, &request);
   if (!status && !request.help) status = command->run(&request, report);
   if (request.help) {
     bf_print_help(command);
@@ -72,15 +104,23 @@ static bf_status run_command(int count, char **words) {
   return status;
 }
 
+static bool asks_help(const char *word) {
+  return strcmp(word, "help") == 0 || strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
 static bf_status dispatch(int count, char **words) {
   if (count == 0) {
     print_overview(stderr);
     return bf_bad_input("name a command.");
   }
-  const bool help = strcmp(words[0], "help") == 0 || strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0;
-  if (help && count > 1 && words[1][0] != '-') return run_command(2, (char *[]){words[1], "--help"});
+  const bool help = asks_help(words[0]);
+  if (help && count > 2 && is_group(words[1])) return dispatch(3, (char *[]){words[1], words[2], "--help"});
+  if (help && count > 1 && words[1][0] != '-' && !asks_help(words[1]))
+    return dispatch(2, (char *[]){words[1], "--help"});
   if (help) {
     print_overview(stdout);
+  } else if (count > 1 && is_group(words[0]) && asks_help(words[1])) {
+    print_group(words[0]);
   } else if (strcmp(words[0], "--version") == 0) {
     puts("blockfuse " BF_VERSION);
   } else {

@@ -1,8 +1,10 @@
 // From the words of a command line to a request.
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/flags.h"
+#include "kerneldb/store.h"
 #include "kerneldb/target.h"
 #include "runtime/device.h"
 
@@ -46,6 +48,9 @@ static bf_status read_words(const bf_command *command, int count, char **words, 
       flags_ended = true;
     } else if (!flags_ended && words[at][0] == '-' && words[at][1]) {
       BF_TRY(read_flag(command, count, words, &at, request));
+    } else if (!*command->operand) {
+      return bf_bad_input("%s takes no file, and got %s. See: blockfuse %s --help", command->name, words[at],
+                          command->name);
     } else if (request->path) {
       return bf_bad_input("%s takes one file, and got %s and %s. Each NAME=VALUE needs a flag of its own before it.",
                           command->name, request->path, words[at]);
@@ -69,12 +74,20 @@ bf_status bf_request_parse(const bf_command *command, int count, char **words, b
   *request = (bf_request){.tolerance = -1, .run.notify = bf_notify};
   BF_TRY(read_words(command, count, words, request));
   if (request->help) return BF_OK;
-  if (!request->path || (command->flags & BF_FLAGS_OUTPUT && !request->output))
-    return bf_bad_input("%s is missing. Usage: blockfuse %s %s", request->path ? "-o" : "the model", command->name,
-                        command->operand);
+  if ((!request->path && *command->operand) || (command->flags & BF_FLAGS_OUTPUT && !request->output))
+    return bf_bad_input("%s is missing. Usage: blockfuse %s %s",
+                        request->path                       ? "-o"
+                        : strstr(command->operand, "MODEL") ? "the model"
+                                                            : "the file",
+                        command->name, command->operand);
   if (request->run.device == BF_CHOOSE_GPU && (request->run.emulator.check || request->run.emulator.sm_count))
     return bf_bad_input("%s works only in the emulator. Drop it, or use --device emulator.",
                         request->run.emulator.check ? "--check" : "--sms");
+  if (request->compile.db && command->flags & BF_FLAGS_COMPILE && !(command->flags & BF_FLAGS_DB) &&
+      access(request->compile.db, F_OK) != 0)
+    bf_notify(bf_arena_printf(&request->arena, "%s does not exist, so all kernel times are the cost model's.",
+                              request->compile.db));
+  if (!request->compile.db) request->compile.db = bf_db_default_path(&request->arena);
   BF_TRY(read_tensors(&request->arena, &request->inputs));
   BF_TRY(read_tensors(&request->arena, &request->consts));
   for (size_t i = 0; i < request->consts.count; i++)
@@ -115,8 +128,8 @@ bf_status bf_request_expect_no_compile(const bf_request *request) {
 }
 
 void bf_print_help(const bf_command *command) {
-  printf("Usage: blockfuse %s %s [FLAG]...\n\n%s.\n%s\n\nFlags:\n", command->name, command->operand, command->summary,
-         command->details);
+  printf("Usage: blockfuse %s %s%s[FLAG]...\n\n%s.\n%s\n\nFlags:\n", command->name, command->operand,
+         *command->operand ? " " : "", command->summary, command->details);
   for (const bf_flag *flag = bf_flags; flag < bf_flags + bf_flag_count; flag++)
     if (takes(command, flag))
       printf("  %s %-*s %s\n", flag->name, 32 - (int)strlen(flag->name), flag->value ? flag->value : "", flag->help);

@@ -38,6 +38,7 @@ typedef struct bf_options {
   bf_precision precision;
   bf_level level;
   int veus, resource_capacity;  // 0 for the target's own
+  const char *db;               // the kernel DB's file; NULL for none
   const char *emit_folder;
   bool no_cache;
   bool timeline;  // the kernels record when each task starts, finishes waiting and ends

@@ -7,6 +7,7 @@ static void release_op(bf_op *op) {
   BF_RELEASE(op->stores);
   BF_RELEASE(op->locals);
   BF_RELEASE(op->weights);
+  BF_RELEASE(op->candidates);
 }
 
 void bf_plan_free(bf_plan *plan) {

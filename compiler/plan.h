@@ -82,8 +82,11 @@ typedef struct bf_kernel {
   bool holds_weights;  // BF_OP_ROWS: the tile's weight rows go to shared memory, before the wait
   bool hopper;         // wgmma fed by TMA; needs a launch of its own
   int64_t tasks, shared_bytes;
-  double task_us;  // predicted
+  double task_us;
+  bool recorded;  // the time is from the kernel DB, not from the cost model
+  bool measured;  // on a GPU; else it is predicted
 } bf_kernel;
+typedef BF_VECTOR(bf_kernel) bf_kernels;
 
 // Nodes that run as one kernel body.
 typedef struct bf_op {
@@ -117,6 +120,8 @@ typedef struct bf_op {
   bf_node *overwrites;  // a state's input, all of whose readers must be done first
   int wave;             // the longest chain of operators before it
 
+  bf_kernels candidates;  // all that the select pass considered; `kernel` is a copy of candidates.items[chosen]
+  size_t chosen, fastest;
   bf_kernel kernel;
   bool resource_efficient;
   bool own_launch;
@@ -236,5 +241,7 @@ void bf_op_describe(bf_text *text, const bf_plan *plan, const bf_op *op);
 void bf_plan_print(bf_text *text, const bf_plan *plan);
 // Appends a name such as "gemm_f16_64x32".
 void bf_kernel_name(bf_text *text, const bf_op *op);
+// The same for any of the operator's candidates.
+void bf_candidate_name(bf_text *text, const bf_op *op, const bf_kernel *kernel);
 
 #endif

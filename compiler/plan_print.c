@@ -34,9 +34,10 @@ void bf_op_describe(bf_text *text, const bf_plan *plan, const bf_op *op) {
   BF_RELEASE(origins);
 }
 
-void bf_kernel_name(bf_text *text, const bf_op *op) {
+void bf_kernel_name(bf_text *text, const bf_op *op) { bf_candidate_name(text, op, &op->kernel); }
+
+void bf_candidate_name(bf_text *text, const bf_op *op, const bf_kernel *kernel) {
   static const char *const math_names[] = {"tf32x3", "tf32", "f16", "bf16"};
-  const bf_kernel *kernel = &op->kernel;
   if (op->kind == BF_OP_ROWS && op->rows == 1 && kernel->group == BF_THREADS) {
     bf_text_printf(text, "map_%" PRId64, kernel->columns);
     return;
@@ -72,7 +73,7 @@ static void print_op(bf_text *text, const bf_op *op) {
   if (op->kernel.tasks) {
     bf_text_printf(text, ", %" PRId64 " x ", op->kernel.tasks);
     bf_kernel_name(text, op);
-    bf_text_printf(text, ", %.2f us each (predicted)", op->kernel.task_us);
+    bf_text_printf(text, ", %.2f us each (%s)", op->kernel.task_us, op->kernel.measured ? "measured" : "predicted");
   }
   bf_text_printf(text, "\n");
   for (size_t j = 0; j < op->locals.count; j++) {

@@ -7,8 +7,6 @@
 // Shared memory, as kernels/task.cuh and kernels/rows.cuh lay it out: the task records, and a group's scratch.
 enum { BF_BODY_SHARED = 1024, BF_GROUP_SHARED = 2048 };
 
-typedef BF_VECTOR(bf_kernel) bf_kernels;
-
 // Each appends at least one candidate for an operator of its kind.
 void bf_rows_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out);
 void bf_gemm_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out);

@@ -25,7 +25,6 @@ enum { MAX_TASKS = 1 << 26 };
 
 typedef struct choice {
   bf_op *op;
-  bf_kernels candidates;
   const bf_kernel *fastest, *trial;
 } choice;
 
@@ -37,10 +36,10 @@ static double time_alone(const bf_kernel *k, int width) {
 }
 
 static void find_fastest(choice *c, int width) {
-  c->fastest = c->candidates.items;
-  for (size_t j = 1; j < c->candidates.count; j++) {
-    if (time_alone(&c->candidates.items[j], width) < time_alone(c->fastest, width))
-      c->fastest = &c->candidates.items[j];
+  c->fastest = c->op->candidates.items;
+  for (size_t j = 1; j < c->op->candidates.count; j++) {
+    if (time_alone(&c->op->candidates.items[j], width) < time_alone(c->fastest, width))
+      c->fastest = &c->op->candidates.items[j];
   }
 }
 
@@ -58,15 +57,17 @@ static void consider_own_launch(const bf_plan *plan, choice *c, int width) {
   } else if (!(wish && strcmp(wish, "never") == 0) && bf_hopper_candidate(plan, c->op, &hopper)) {
     double extra = 2 * BF_LOAD_US + (level == BF_LEVEL_AUTO ? CUT_US : 0);
     c->op->own_launch = (wish && strcmp(wish, "always") == 0) || time_alone(&hopper, width) + extra < time;
-    if (c->op->own_launch) c->fastest = memcpy(c->candidates.items, &hopper, sizeof hopper);
+    size_t fastest = c->op->own_launch ? c->op->candidates.count : (size_t)(c->fastest - c->op->candidates.items);
+    BF_PUSH(c->op->candidates, hopper);
+    c->fastest = &c->op->candidates.items[fastest];
   }
 }
 
 static void find_candidates(const bf_plan *plan, choice *c, int width) {
-  if (c->op->kind == BF_OP_ROWS) bf_rows_candidates(plan, c->op, &c->candidates);
-  if (c->op->kind == BF_OP_GEMM) bf_gemm_candidates(plan, c->op, &c->candidates);
-  if (c->op->kind == BF_OP_ATTENTION) bf_attention_candidates(plan, c->op, &c->candidates);
-  assert(c->candidates.count > 0);
+  if (c->op->kind == BF_OP_ROWS) bf_rows_candidates(plan, c->op, &c->op->candidates);
+  if (c->op->kind == BF_OP_GEMM) bf_gemm_candidates(plan, c->op, &c->op->candidates);
+  if (c->op->kind == BF_OP_ATTENTION) bf_attention_candidates(plan, c->op, &c->op->candidates);
+  assert(c->op->candidates.count > 0);
   find_fastest(c, width);
   consider_own_launch(plan, c, width);
   c->trial = c->fastest;
@@ -75,9 +76,9 @@ static void find_candidates(const bf_plan *plan, choice *c, int width) {
 // The least time x resource among the candidates whose tasks meet the deadline.
 static const bf_kernel *efficient(const choice *c, double deadline) {
   const bf_kernel *best = c->fastest;
-  for (size_t j = 0; j < c->candidates.count && !c->op->own_launch; j++) {
-    const bf_kernel *k = &c->candidates.items[j];
-    if (task_time(k) <= deadline && resource(k) < resource(best)) best = k;
+  for (size_t j = 0; j < c->op->candidates.count && !c->op->own_launch; j++) {
+    const bf_kernel *k = &c->op->candidates.items[j];
+    if (!k->hopper && task_time(k) <= deadline && resource(k) < resource(best)) best = k;
   }
   return best;
 }
@@ -106,6 +107,8 @@ static double wave_time(const choice *wave, size_t count, int width) {
 static void keep_trials(choice *wave, size_t count) {
   for (size_t j = 0; j < count; j++) {
     wave[j].op->kernel = *wave[j].trial;
+    wave[j].op->chosen = (size_t)(wave[j].trial - wave[j].op->candidates.items);
+    wave[j].op->fastest = (size_t)(wave[j].fastest - wave[j].op->candidates.items);
     wave[j].op->resource_efficient = wave[j].trial != wave[j].fastest;
   }
 }
@@ -145,10 +148,7 @@ bf_status bf_select_pass(bf_plan *plan) {
     choices[j].op = plan->ops.items[j];
     if (j + 1 < count && plan->ops.items[j + 1]->wave == plan->ops.items[j]->wave) continue;
     select_wave(plan, choices + first, j + 1 - first, width);
-    for (; first <= j; first++) {
-      tasks += bf_min(choices[first].op->kernel.tasks, MAX_TASKS + 1L);
-      BF_RELEASE(choices[first].candidates);
-    }
+    for (; first <= j; first++) tasks += bf_min(choices[first].op->kernel.tasks, MAX_TASKS + 1L);
   }
   free(choices);
   if (tasks > MAX_TASKS) return bf_bad_input("the model needs more than %d tiles; use smaller shapes", MAX_TASKS);

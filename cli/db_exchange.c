@@ -1,0 +1,101 @@
+// `db export` and `db import`.
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+#include "kerneldb/store.h"
+
+static void add_counts(cJSON *report, const cJSON *tables) {
+  for (int t = 0; t < BF_DB_TABLE_COUNT; t++) {
+    const char *name = bf_db_table_name((bf_db_table)t);
+    cJSON_AddNumberToObject(report, name, cJSON_GetArraySize(cJSON_GetObjectItemCaseSensitive(tables, name)));
+  }
+}
+
+static bool is_sqlite(const char *path) {
+  bf_bytes file;
+  bf_status_free(bf_file_map(path, &file));
+  const bool found = bf_starts_with(file, "SQLite format 3");
+  bf_file_unmap(&file);
+  return found;
+}
+
+static bf_status write_json(const char *path, const cJSON *tables) {
+  char *json = cJSON_Print(tables);
+  if (!json) return bf_fail(BF_CODE_UNAVAILABLE, "out of memory");
+  const bf_bytes parts[] = {{json, strlen(json)}, {"\n", 1}};
+  bf_status status = bf_file_write(path, parts, BF_COUNT(parts));
+  cJSON_free(json);
+  return status;
+}
+
+static bf_status export(bf_request *request, cJSON *report) {
+  const char *path = request->path;
+  if (is_sqlite(path) || (request->compile.db && strcmp(path, request->compile.db) == 0))
+    return bf_bad_input("%s: writing it would overwrite a database. Name a .json file.", path);
+  BF_TRY(bf_request_check_output(&(bf_request){.path = ""}, path));
+  bf_db *db = NULL;
+  BF_TRY(bf_db_open(request->compile.db, &db));
+  cJSON *tables = cJSON_CreateObject();
+  bf_status status = bf_db_dump(db, tables);
+  bf_db_close(db);
+  if (!status) status = write_json(path, tables);
+  add_counts(report, tables);
+  cJSON_Delete(tables);
+  return status;
+}
+
+static bf_status parse(const char *path, bf_bytes file, cJSON **tables) {
+  bf_text text = {0};
+  if (file.size) bf_text_append(&text, file.data, file.size);
+  const char *start = bf_text_string(&text), *end = start;
+  *tables = cJSON_ParseWithOpts(start, &end, true);
+  const bool whole = *tables && end == start + file.size;
+  int line = 1;
+  for (const char *at = start; at < end; at++) line += *at == '\n';
+  bf_text_free(&text);
+  if (whole) return bf_status_prefix(bf_db_check(*tables), "%s", path);
+  return bf_bad_input("%s: line %d: this is not JSON in UTF-8. Give a file from `blockfuse db export`.", path, line);
+}
+
+static bf_status import(bf_request *request, cJSON *report) {
+  bf_bytes file;
+  BF_TRY(bf_file_map(request->path, &file));
+  cJSON *tables = NULL;
+  bf_status status = parse(request->path, file, &tables);
+  bf_file_unmap(&file);
+  if (!status) status = bf_db_write(request->compile.db, tables);
+  if (!status) add_counts(report, tables);
+  cJSON_Delete(tables);
+  return status;
+}
+
+static void print_export(bf_request *request, const cJSON *report) {
+  printf("%s: wrote ", request->path);
+  bf_print_db_counts(report);
+}
+
+static void print_import(bf_request *request, const cJSON *report) {
+  printf("%s: took in ", request->compile.db);
+  bf_print_db_counts(report);
+}
+
+const bf_command bf_command_db_export = {.name = "db export",
+                                         .operand = "FILE.json",
+                                         .summary = "Write the kernel DB as JSON",
+                                         .details = "It writes every record, tuned model and user kernel.",
+                                         .example = "h100.json",
+                                         .flags = BF_FLAGS_DB,
+                                         .run = export,
+                                         .print = print_export};
+
+const bf_command bf_command_db_import = {
+    .name = "db import",
+    .operand = "FILE.json",
+    .summary = "Add an exported file to the kernel DB",
+    .details = "A row replaces the one with the same key. If any row is bad, none is added.",
+    .example = "h100.json",
+    .flags = BF_FLAGS_DB,
+    .run = import,
+    .print = print_import};

@@ -1,0 +1,109 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "kerneldb/store.h"
+
+// The rKernels that ship with Blockfuse. The cost model gives their time for any operator.
+static const char *const built_in[][2] = {
+    {"map", "elementwise chains, data movement, pools, depthwise convolutions"},
+    {"rows", "norms, softmax, reductions, matrix-vector products, recurrent cells"},
+    {"gemm", "matrix products and convolutions"},
+    {"attention", "fused attention"},
+    {"hopper_gemm", "large 16-bit matrix products on sm_90"},
+    {"hopper_attention", "long 16-bit attention on sm_90"}};
+
+// A signature starts with ONNX types joined by '+', and then has the kind of kernel.
+static bool names_op(const char *signature, const char *op) {
+  for (int word = 0; *signature && word < 2;) {
+    const size_t length = strcspn(signature, "+ ");
+    if (length == strlen(op) && strncasecmp(signature, op, length) == 0) return true;
+    word += signature[length] == ' ';
+    signature += length + (signature[length] != '\0');
+  }
+  return false;
+}
+
+static void keep_op(cJSON *rows, const char *field, const char *op) {
+  for (cJSON *row = rows->child, *next = NULL; row; row = next) {
+    next = row->next;
+    if (!names_op(bf_json_string(row, field), op)) cJSON_Delete(cJSON_DetachItemViaPointer(rows, row));
+  }
+}
+
+static bf_status list(bf_request *request, cJSON *report) {
+  bf_db *db = NULL;
+  BF_TRY(bf_db_open(request->compile.db, &db));
+  bf_status status = bf_db_dump(db, report);
+  bf_db_close(db);
+  BF_TRY(status);
+  cJSON *families = cJSON_AddArrayToObject(report, "built_in");
+  for (size_t i = 0; i < BF_COUNT(built_in); i++) {
+    cJSON *family = cJSON_CreateObject();
+    cJSON_AddStringToObject(family, "rkernel", built_in[i][0]);
+    cJSON_AddStringToObject(family, "runs", built_in[i][1]);
+    cJSON_AddBoolToObject(family, "measured", false);
+    cJSON_AddItemToArray(families, family);
+  }
+  if (!request->op) return BF_OK;
+  keep_op(cJSON_GetObjectItem(report, "records"), "signature", request->op);
+  keep_op(cJSON_GetObjectItem(report, "user_kernels"), "op_type", request->op);
+  cJSON_ReplaceItemInObject(report, "models", cJSON_CreateArray());
+  return BF_OK;
+}
+
+// The text may be from another's file, so control characters are escaped.
+static const char *shown(bf_request *request, const cJSON *row, const char *field) {
+  const char *quoted = bf_quoted(bf_json_string(row, field), &request->arena);
+  return bf_arena_printf(&request->arena, "%.*s", (int)strlen(quoted) - 2, quoted + 1);
+}
+
+static void print_record(bf_request *request, const cJSON *row, const cJSON *before) {
+  if (strcmp(bf_json_string(row, "signature"), bf_json_string(before, "signature")) != 0 ||
+      strcmp(bf_json_string(row, "target"), bf_json_string(before, "target")) != 0)
+    printf("%s: %s\n", bf_json_string(row, "target"), shown(request, row, "signature"));
+  printf("  %-26s %6.0f blocks ", shown(request, row, "rkernel"), bf_json_number(row, "blocks"));
+  if (bf_json_flag(row, "wrong")) {
+    printf("%22s", "gave wrong values");
+  } else {
+    printf("%9.2f us %-9s", bf_json_number(row, "time_us"), bf_json_flag(row, "measured") ? "measured" : "predicted");
+  }
+  printf("  %s\n", shown(request, row, "parameters"));
+}
+
+static void print(bf_request *request, const cJSON *report) {
+  const cJSON *records = cJSON_GetObjectItem(report, "records"), *row = NULL, *before = NULL;
+  printf("Built in, with times that the cost model predicts:\n");
+  cJSON_ArrayForEach(row, cJSON_GetObjectItem(report, "built_in"))
+      printf("  %-17s %s\n", bf_json_string(row, "rkernel"), bf_json_string(row, "runs"));
+  printf("\n%s: ", request->compile.db ? request->compile.db : "no kernel DB");
+  bf_print_db_counts(report);
+  for (row = records->child; row; before = row, row = row->next) print_record(request, row, before);
+  cJSON_ArrayForEach(row, cJSON_GetObjectItem(report, "models")) {
+    printf("%s: model %s: level %s", bf_json_string(row, "target"), shown(request, row, "name"),
+           bf_json_string(row, "level"));
+    if (bf_json_number(row, "veus") > 0) printf(" on %.0f vEUs", bf_json_number(row, "veus"));
+    printf(", %.2f us measured\n", bf_json_number(row, "time_us"));
+  }
+  cJSON_ArrayForEach(row, cJSON_GetObjectItem(report, "user_kernels"))
+      printf("user kernel %s, for %s\n", shown(request, row, "name"), shown(request, row, "op_type"));
+}
+
+void bf_print_db_counts(const cJSON *report) {
+  static const char *const nouns[BF_DB_TABLE_COUNT] = {"record", "tuned model", "user kernel"};
+  for (int t = 0; t < BF_DB_TABLE_COUNT; t++) {
+    const cJSON *rows = cJSON_GetObjectItem(report, bf_db_table_name((bf_db_table)t));
+    const int count = cJSON_IsNumber(rows) ? rows->valueint : cJSON_GetArraySize(rows);
+    printf("%d %s%s%s", count, nouns[t], count == 1 ? "" : "s", t + 1 < BF_DB_TABLE_COUNT ? ", " : "\n");
+  }
+}
+
+const bf_command bf_command_db_list = {
+    .name = "db list",
+    .operand = "",
+    .summary = "Show what the kernel DB holds",
+    .details = "It shows the built-in rKernels, each operator's records, the tuned models and the user kernels.",
+    .example = "--op Conv",
+    .flags = BF_FLAGS_DB | BF_FLAGS_OP,
+    .run = list,
+    .print = print};

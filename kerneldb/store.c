@@ -1,0 +1,252 @@
+// The file keeps SQLite's rollback journal, since a write-ahead log does not work on a network file system.
+#include "kerneldb/store.h"
+
+#include <errno.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "kerneldb/store_schema.h"
+
+enum { APPLICATION_ID = 0x42464442 /* "BFDB" */, PATIENCE_MS = 60000 };
+
+struct bf_db {
+  bf_arena arena;
+  const char *path;
+  sqlite3 *sql;
+  bool has_tables;
+};
+
+const char *bf_db_default_path(bf_arena *arena) {
+  static const char *const places[][2] = {
+      {"BLOCKFUSE_DB", ""}, {"XDG_DATA_HOME", "/blockfuse/kernels.db"}, {"HOME", "/.local/share/blockfuse/kernels.db"}};
+  for (size_t i = 0; i < BF_COUNT(places); i++) {
+    const char *root = getenv(places[i][0]);
+    if (root && *root) return bf_arena_printf(arena, "%s%s", root, places[i][1]);
+  }
+  return NULL;
+}
+
+static bf_status failure(const bf_db *db) {
+  const int code = sqlite3_errcode(db->sql);
+  const char *way_out = "Check its permissions and the free space, or name another file with --db.";
+  if (code == SQLITE_BUSY) way_out = "Another process has held it for a minute. Try again when that one ends.";
+  if (code == SQLITE_NOTADB) way_out = "Name another file with --db. JSON goes in with `blockfuse db import`.";
+  if (code == SQLITE_CORRUPT || code == SQLITE_ERROR) way_out = "Move it away, or name another file with --db.";
+  return bf_bad_input("%s: cannot use the kernel DB: %s. %s", db->path, sqlite3_errmsg(db->sql), way_out);
+}
+
+static bf_status execute(bf_db *db, const char *sql) {
+  return sqlite3_exec(db->sql, sql, NULL, NULL, NULL) == SQLITE_OK ? BF_OK : failure(db);
+}
+
+// Frees the text.
+static bf_status prepare(bf_db *db, bf_text *sql, sqlite3_stmt **statement) {
+  const int code = sqlite3_prepare_v2(db->sql, sql->chars, -1, statement, NULL);
+  bf_text_free(sql);
+  return code == SQLITE_OK ? BF_OK : failure(db);
+}
+
+static bf_status read_version(bf_db *db) {
+  bf_text sql = {0};
+  bf_text_printf(&sql,
+                 "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+                 "FROM pragma_application_id, pragma_user_version");
+  sqlite3_stmt *query = NULL;
+  BF_TRY(prepare(db, &sql, &query));
+  bf_status status = sqlite3_step(query) == SQLITE_ROW ? BF_OK : failure(db);
+  const int application = sqlite3_column_int(query, 0), version = sqlite3_column_int(query, 1);
+  db->has_tables = application || version || sqlite3_column_int(query, 2);
+  sqlite3_finalize(query);
+  if (status || !db->has_tables) return status;
+  if (application != APPLICATION_ID)
+    return bf_bad_input("%s: it is another program's SQLite file, not a kernel DB. Name another with --db.", db->path);
+  if (version != BF_DB_VERSION)
+    return bf_bad_input("%s: the kernel DB has version %d, and this Blockfuse reads version %d. Upgrade Blockfuse.",
+                        db->path, version, BF_DB_VERSION);
+  return BF_OK;
+}
+
+// A reader asks to write too, so that it can roll back what a killed writer left. SQLite settles for less.
+static bf_status connect(bf_db *db, bool create) {
+  struct stat info;
+  const bool exists = stat(db->path, &info) == 0;
+  if (!exists && !create && (errno == ENOENT || errno == ENOTDIR)) return BF_OK;
+  if (exists && !create && S_ISCHR(info.st_mode)) return BF_OK;  // --db /dev/null
+  if (exists && !S_ISREG(info.st_mode))
+    return bf_bad_input("%s: a kernel DB must be a plain file. Name one with --db.", db->path);
+  if (exists && info.st_size == 1)  // SQLite takes one byte for an empty database, and would write over it
+    return bf_bad_input("%s: it is not a kernel DB. Name another file with --db.", db->path);
+  const char *slash = strrchr(db->path, '/');
+  if (!exists && create && slash && slash > db->path)
+    BF_TRY(bf_folder_make(bf_arena_printf(&db->arena, "%.*s", (int)(slash - db->path), db->path)));
+  // SQLite gives names such as ":memory:" and "file:x" a meaning.
+  const char *plain = bf_arena_printf(&db->arena, "%s%s", *db->path == '/' ? "" : "./", db->path);
+  if (sqlite3_open_v2(plain, &db->sql, SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0), NULL) != SQLITE_OK)
+    return failure(db);
+  sqlite3_busy_timeout(db->sql, PATIENCE_MS);
+  if (create) BF_TRY(execute(db, "PRAGMA synchronous = EXTRA; BEGIN IMMEDIATE"));
+  return read_version(db);
+}
+
+static bf_status open_file(const char *path, bool create, bf_db **out) {
+  bf_db *db = bf_alloc(1, sizeof *db);
+  db->path = bf_arena_printf(&db->arena, "%s", path ? path : "");
+  bf_status status = path ? connect(db, create) : BF_OK;
+  if (status) bf_db_close(db);
+  *out = status ? NULL : db;
+  return status;
+}
+
+bf_status bf_db_open(const char *path, bf_db **out) { return open_file(path, false, out); }
+
+void bf_db_close(bf_db *db) {
+  if (!db) return;
+  sqlite3_close(db->sql);  // rolls back what was not committed
+  bf_arena_free(&db->arena);
+  free(db);
+}
+
+static void append_names(bf_text *sql, const bf_schema *schema, int count) {
+  for (int j = 0; j < count; j++) bf_text_printf(sql, "%s%s", j ? ", " : "", schema->fields[j].name);
+}
+
+static cJSON *read_value(sqlite3_stmt *query, int column, bf_field_type type) {
+  const int held = sqlite3_column_type(query, column);
+  if (held == SQLITE_TEXT) return cJSON_CreateString((const char *)sqlite3_column_text(query, column));
+  if (held != SQLITE_INTEGER && held != SQLITE_FLOAT) return cJSON_CreateNull();
+  const double number = sqlite3_column_double(query, column);
+  return type == BF_FIELD_FLAG ? cJSON_CreateBool(number != 0) : cJSON_CreateNumber(number);
+}
+
+// Other programs can change the file, so what comes out is checked like what goes in.
+static bf_status read_rows(bf_db *db, const bf_schema *schema, sqlite3_stmt *query, cJSON *rows) {
+  int code = SQLITE_DONE;
+  for (int number = 0; (code = sqlite3_step(query)) == SQLITE_ROW; number++) {
+    cJSON *row = cJSON_CreateObject();
+    cJSON_AddItemToArray(rows, row);
+    for (int j = 0; j < schema->field_count; j++)
+      cJSON_AddItemToObjectCS(row, schema->fields[j].name, read_value(query, j, schema->fields[j].type));
+    BF_TRY(bf_status_prefix(bf_schema_check(schema, row, number), "%s: the kernel DB is damaged", db->path));
+  }
+  return code == SQLITE_DONE ? BF_OK : failure(db);
+}
+
+static bf_status select_rows(bf_db *db, const bf_schema *schema, const char *const *key, int key_count, cJSON *rows) {
+  bf_text sql = {0};
+  bf_text_printf(&sql, "SELECT ");
+  append_names(&sql, schema, schema->field_count);
+  bf_text_printf(&sql, " FROM %s", schema->name);
+  for (int j = 0; j < key_count; j++) bf_text_printf(&sql, " %s %s = ?", j ? "AND" : "WHERE", schema->fields[j].name);
+  bf_text_printf(&sql, " ORDER BY ");
+  append_names(&sql, schema, schema->key_count);
+  sqlite3_stmt *query = NULL;
+  BF_TRY(prepare(db, &sql, &query));
+  for (int j = 0; j < key_count; j++) sqlite3_bind_text(query, j + 1, key[j], -1, SQLITE_STATIC);
+  bf_status status = read_rows(db, schema, query, rows);
+  sqlite3_finalize(query);
+  return status;
+}
+
+bf_status bf_db_rows(bf_db *db, bf_db_table table, const char *const *key, int key_count, cJSON **rows) {
+  cJSON *found = cJSON_CreateArray();
+  bf_status status = db->has_tables ? select_rows(db, &bf_schemas[table], key, key_count, found) : BF_OK;
+  if (status) cJSON_Delete(found);
+  *rows = status ? NULL : found;
+  return status;
+}
+
+bf_status bf_db_dump(bf_db *db, cJSON *tables) {
+  cJSON_AddNumberToObject(tables, "version", BF_DB_VERSION);
+  if (db->has_tables) BF_TRY(execute(db, "BEGIN"));
+  bf_status status = BF_OK;
+  for (int t = 0; t < BF_DB_TABLE_COUNT && !status; t++) {
+    cJSON *rows = NULL;
+    status = bf_db_rows(db, (bf_db_table)t, NULL, 0, &rows);
+    if (!status) cJSON_AddItemToObject(tables, bf_schemas[t].name, rows);
+  }
+  if (db->has_tables) bf_status_free(execute(db, "END"));
+  return status;
+}
+
+static const char *sql_type(bf_field_type type) {
+  if (type == BF_FIELD_TIME) return "REAL";
+  return type == BF_FIELD_COUNT || type == BF_FIELD_FLAG ? "INTEGER" : "TEXT";
+}
+
+static bf_status create_tables(bf_db *db) {
+  bf_text sql = {0};
+  bf_text_printf(&sql, "PRAGMA application_id = %d; PRAGMA user_version = %d;", APPLICATION_ID, BF_DB_VERSION);
+  for (const bf_schema *schema = bf_schemas; schema < bf_schemas + BF_DB_TABLE_COUNT; schema++) {
+    bf_text_printf(&sql, "CREATE TABLE %s (", schema->name);
+    for (int j = 0; j < schema->field_count; j++)
+      bf_text_printf(&sql, "%s %s NOT NULL, ", schema->fields[j].name, sql_type(schema->fields[j].type));
+    bf_text_printf(&sql, "PRIMARY KEY (");
+    append_names(&sql, schema, schema->key_count);
+    bf_text_printf(&sql, ")) WITHOUT ROWID;");
+  }
+  bf_status status = execute(db, sql.chars);
+  bf_text_free(&sql);
+  return status;
+}
+
+// A number keeps the 15 digits that cJSON is sure to print, so that an export is exact.
+static void bind_value(sqlite3_stmt *insert, int place, bf_field_type type, const cJSON *value) {
+  char digits[32];
+  if (type == BF_FIELD_FLAG) {
+    sqlite3_bind_int(insert, place, cJSON_IsTrue(value));
+  } else if (type == BF_FIELD_COUNT || type == BF_FIELD_TIME) {
+    snprintf(digits, sizeof digits, "%.15g", value ? value->valuedouble : 0);
+    sqlite3_bind_double(insert, place, strtod(digits, NULL));
+  } else {
+    sqlite3_bind_text(insert, place, value ? value->valuestring : "", -1, SQLITE_STATIC);
+  }
+}
+
+static bf_status insert_rows(bf_db *db, const bf_schema *schema, const cJSON *rows) {
+  bf_text sql = {0};
+  bf_text_printf(&sql, "INSERT OR REPLACE INTO %s (", schema->name);
+  append_names(&sql, schema, schema->field_count);
+  for (int j = 0; j < schema->field_count; j++) bf_text_printf(&sql, "%s", j ? ", ?" : ") VALUES (?");
+  bf_text_printf(&sql, ")");
+  sqlite3_stmt *insert = NULL;
+  BF_TRY(prepare(db, &sql, &insert));
+  bf_status status = BF_OK;
+  for (const cJSON *row = rows ? rows->child : NULL; row && !status; row = row->next) {
+    for (int j = 0; j < schema->field_count; j++)
+      bind_value(insert, j + 1, schema->fields[j].type, cJSON_GetObjectItemCaseSensitive(row, schema->fields[j].name));
+    if (sqlite3_step(insert) != SQLITE_DONE) status = failure(db);
+    sqlite3_reset(insert);
+  }
+  sqlite3_finalize(insert);
+  return status;
+}
+
+static bf_status commit_tables(bf_db *db, const cJSON *tables) {
+  if (!db->has_tables) BF_TRY(create_tables(db));
+  for (int t = 0; t < BF_DB_TABLE_COUNT; t++)
+    BF_TRY(insert_rows(db, &bf_schemas[t], cJSON_GetObjectItemCaseSensitive(tables, bf_schemas[t].name)));
+  return execute(db, "COMMIT");
+}
+
+bf_status bf_db_write(const char *path, const cJSON *tables) {
+  if (!path) return bf_bad_input("HOME is not set, so the kernel DB has no default place. Name one with --db.");
+  BF_TRY(bf_db_check(tables));
+  bf_db *db = NULL;
+  BF_TRY(open_file(path, true, &db));
+  bf_status status = commit_tables(db, tables);
+  bf_db_close(db);
+  return status;
+}
+
+bf_status bf_db_put(const char *path, bf_db_table table, const cJSON *rows) {
+  cJSON *tables = cJSON_CreateObject();
+  cJSON_AddNumberToObject(tables, "version", BF_DB_VERSION);
+  cJSON_AddItemToObject(tables, bf_schemas[table].name, cJSON_CreateArrayReference(rows->child));
+  bf_status status = bf_db_write(path, tables);
+  cJSON_Delete(tables);
+  return status;
+}
