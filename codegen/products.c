@@ -4,7 +4,7 @@
 
 #include "codegen/writer.h"
 
-enum { MAX_LIGHT_SIZE = 24 };
+enum { MAX_LIGHT_SIZE = 24, NORM_RUN = 4, MAX_NORM_ROWS = 4, MAX_NORM_ELEMENTS = 48 };
 
 const char *bf_math_type(bf_math math) {
   static const char *const types[] = {"bf_tf32x3_math", "bf_tf32_math", "bf_f16_math", "bf_bf16_math"};
@@ -34,14 +34,14 @@ static void chunk_lanes(bf_writer *w, const matrix *m, bf_expr value, bf_expr ro
   }
 }
 
-static void write_chunk_store(bf_writer *w, const bf_expr *lanes, const char *to) {
+static void write_tile_store(bf_writer *w, const bf_expr *lanes, int count, const char *guard, const char *to) {
   bf_dtype dtype = bf_math_dtype(w->op->math);
   bf_expr values[BF_MAX_LANES];
-  for (int j = 0; j < chunk_elements(w); j++) values[j] = bf_unrounded(lanes[j], dtype);
-  bf_compute(w, values, (size_t)chunk_elements(w));
+  for (int j = 0; j < count; j++) values[j] = bf_unrounded(lanes[j], dtype);
+  bf_compute(w, values, (size_t)count);
   bf_text text = {0};
-  for (int j = 0; j < chunk_elements(w); j++) bf_text_printf(&text, ", %s", bf_narrowed(w, dtype, values[j]));
-  bf_line(w, "bf_store(bf_shared_at<%s>(%s)%s);", bf_memory_type(dtype), to, bf_text_string(&text));
+  for (int j = 0; j < count; j++) bf_text_printf(&text, ", %s", bf_narrowed(w, dtype, values[j]));
+  bf_line(w, "%sbf_store(bf_shared_at<%s>(%s)%s);", guard, bf_memory_type(dtype), to, bf_text_string(&text));
   bf_text_free(&text);
 }
 
@@ -49,7 +49,7 @@ static void write_chunk(bf_writer *w, const matrix *m, bf_expr value, bf_expr in
   bf_expr lanes[BF_MAX_LANES] = {0};
   chunk_lanes(w, m, value, inside, lanes);
   if (!copied || !lanes[0] || lanes[0]->op != BF_LOAD) {
-    write_chunk_store(w, lanes, "to");
+    write_tile_store(w, lanes, chunk_elements(w), "", "to");
     return;
   }
   bf_compute(w, lanes[0]->args, 2);
@@ -79,11 +79,74 @@ static void write_streamed(bf_writer *w, const matrix *m) {
   bf_close(w, ");");
 }
 
+// A norm. Each warp takes a few rows at once, and keeps them in registers from the first pass to the last.
+static void write_norm_rows(bf_writer *w, const matrix *m, bf_expr value, int rows, int64_t turns) {
+  bf_expr first = bf_variable(w, m->row_slot, "row", bf_round_up(m->rows, m->tile_rows));
+  bf_line(w, "const int row = first_row + down + %d * group.row;", rows);
+  bf_expr values[MAX_NORM_ROWS];
+  bf_exprs lanes = {0};
+  for (int r = 0; r < rows; r++) {
+    bf_expr row = bf_binary(w->pool, BF_MIN, bf_affine(w->pool, first, 1, r), bf_int(w->pool, m->rows - 1));
+    values[r] = bf_lane(w, value, m->row_slot, row, NULL);
+    for (int64_t j = 0; j < turns * NORM_RUN; j++) {
+      bf_expr at = bf_affine(w->pool, bf_own_run(w, j / NORM_RUN), NORM_RUN, j % NORM_RUN);
+      bf_expr gate = bf_within(w->pool, at, 0, m->operand->width);
+      BF_PUSH(lanes, bf_zero_unless(w->graph, gate, bf_lane(w, values[r], m->run_slot, at, gate)));
+    }
+  }
+  bf_start_loads(w, lanes.items, lanes.count);
+  bf_compute_shared(w, values, (size_t)rows, m->run_slot);
+  int64_t padded = bf_round_up(m->operand->width, m->tile_width) / NORM_RUN;
+  for (int64_t run = 0; run < rows * turns; run++) {
+    int64_t ahead = run % turns * w->group.threads;
+    const char *guard = bf_arena_printf(&w->arena, "if (group.lane < %" PRId64 ") ", padded - ahead);
+    const char *to = bf_arena_printf(
+        &w->arena, "kernel::resident_at(row - first_row + %" PRId64 ", %d * (group.lane + %" PRId64 "))", run / turns,
+        NORM_RUN, ahead);
+    write_tile_store(w, lanes.items + run * NORM_RUN, NORM_RUN, padded - ahead < w->group.threads ? guard : "", to);
+  }
+  BF_RELEASE(lanes);
+}
+
+// How many loads differ for every element.
+static int64_t streams(bf_expr value, const matrix *m) {
+  bf_exprs loads = {0};
+  bf_expr_find(value, BF_LOAD, &loads);
+  uint64_t both = BF_BIT(m->row_slot) | BF_BIT(m->run_slot);
+  int64_t count = 0;
+  for (size_t j = 0; j < loads.count; j++) count += (loads.items[j]->vars & both) == both;
+  BF_RELEASE(loads);
+  return bf_max(count, 1);
+}
+
+static bool write_resident_norm(bf_writer *w, const matrix *m) {
+  int64_t runs = bf_round_up(m->operand->width, m->tile_width) / NORM_RUN;
+  int threads = runs > 16 ? 32 : 16;
+  int64_t turns = bf_ceil_div(runs, threads);
+  bf_expr value = bf_lower(w, m->operand->value, NULL);
+  if (m->operand->across || m->operand->width % NORM_RUN ||
+      !bf_fits_registers(w, &value, 1, m->run_slot, m->operand->width, turns * NORM_RUN))
+    return false;
+  int groups = BF_THREADS / threads;
+  int rows = (int)bf_min(MAX_NORM_ROWS, bf_max(1, MAX_NORM_ELEMENTS / (turns * NORM_RUN * streams(value, m))));
+  while (m->tile_rows / groups % rows) rows--;
+  w->group = (bf_group){.threads = threads, .run_width = NORM_RUN};
+  bf_open(w, "const auto %s = bf_moves<BF_RESIDENT>([&](int batch, int first_row)", m->name);
+  bf_line(w, "const bf_group<%d, false, kernel::RESIDENT_END> group;", threads);
+  bf_line(w, "#pragma unroll 1");
+  bf_open(w, "for (int down = 0; down < %" PRId64 "; down += %d)", m->tile_rows, groups * rows);
+  write_norm_rows(w, m, value, rows, turns);
+  bf_close(w, "");
+  bf_close(w, ");");
+  return true;
+}
+
 static void write_resident(bf_writer *w, const matrix *m) {
+  if (write_resident_norm(w, m)) return;
   int64_t chunks = bf_round_up(m->operand->width, m->tile_width) / chunk_elements(w);
   int64_t threads = m->operand->across ? 1 : bf_min(chunks & -chunks, 8);  // 8 chunks are all the banks
   int at_once = (int)bf_min(m->tile_rows & -m->tile_rows, BF_THREADS / threads);
-  w->group = (bf_group){BF_THREADS / at_once, m->operand->across};
+  w->group = (bf_group){.threads = BF_THREADS / at_once, .across = m->operand->across};
   bf_open(w, "const auto %s = bf_moves<BF_RESIDENT>([&](int batch, int first_row)", m->name);
   bf_line(w, "const bf_group<%d, %s, kernel::RESIDENT_END> group;", w->group.threads,
           w->group.across ? "true" : "false");
@@ -100,7 +163,8 @@ static void write_resident(bf_writer *w, const matrix *m) {
   bf_open(w, "for (int turn = 0; turn < %" PRId64 "; turn++)", turns);
   bf_line(w, "const int chunk = %d * turn + group.lane;", w->group.threads);
   if (chunks % w->group.threads) bf_line(w, "if (chunk >= %" PRId64 ") break;", chunks);
-  write_chunk_store(w, lanes, "kernel::resident_at(down + group.row, chunk)");
+  write_tile_store(w, lanes, chunk_elements(w), "",
+                   bf_arena_printf(&w->arena, "kernel::resident_at(down + group.row, %d * chunk)", chunk_elements(w)));
   bf_close(w, "");
   bf_close(w, "");
   bf_close(w, ");");

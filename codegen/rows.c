@@ -31,6 +31,26 @@ static int runs_at_once(const bf_exprs *values, int64_t turns, int width) {
   return count;
 }
 
+// A short row stays in registers through the passes of a norm or a softmax, and its weights load along with it.
+static void write_kept_row(bf_writer *w, const bf_assignment *stores, size_t count, span s, const bf_exprs *values) {
+  bf_runs runs = {.count = (int)bf_ceil_div(s.columns / s.width, w->group.threads), .width = s.width};
+  bf_exprs lanes = {0};
+  for (int j = 0; j < runs.count; j++) {
+    runs.runs[j] = bf_own_run(w, j);
+    runs.gates[j] = bf_within(w->pool, runs.runs[j], 0, s.columns / s.width);
+    for (size_t k = 0; k < count * (size_t)s.width; k++) {
+      bf_expr column = bf_affine(w->pool, runs.runs[j], s.width, (int64_t)k % s.width);
+      BF_PUSH(lanes, bf_lane(w, stores[k / (size_t)s.width].value, BF_VAR_COLUMN, column, runs.gates[j]));
+    }
+  }
+  bf_start_loads(w, lanes.items, lanes.count);
+  BF_RELEASE(lanes);
+  w->group.run_width = s.width;
+  bf_compute_shared(w, values->items, values->count, BF_VAR_COLUMN);
+  w->group.run_width = 0;
+  bf_write_stores(w, stores, count, &runs, s.guard);
+}
+
 static void write_span(bf_writer *w, const bf_assignment *stores, size_t count, span s) {
   int threads = w->group.threads;
   bf_exprs values = {0};
@@ -38,9 +58,15 @@ static void write_span(bf_writer *w, const bf_assignment *stores, size_t count, 
     BF_PUSH(values, stores[j].value);
     BF_PUSH(values, stores[j].offset);
   }
-  bf_compute_shared(w, values.items, values.count, BF_VAR_COLUMN);
   int64_t turns = bf_ceil_div(s.tile_columns / s.width, threads);
   int64_t tiles = bf_ceil_div(s.columns, s.tile_columns);
+  if (tiles == 1 && turns <= BF_MAX_LANES &&
+      bf_fits_registers(w, values.items, values.count, BF_VAR_COLUMN, s.columns, turns * s.width)) {
+    write_kept_row(w, stores, count, s, &values);
+    BF_RELEASE(values);
+    return;
+  }
+  bf_compute_shared(w, values.items, values.count, BF_VAR_COLUMN);
   bf_runs runs = {.count = runs_at_once(&values, turns, s.width), .width = s.width};
   BF_RELEASE(values);
   int64_t extent = (tiles * turns - (runs.count - 1)) * threads;
@@ -73,7 +99,7 @@ static void write_locals(bf_writer *w) {
     bf_line(w, "%s *const local%zu = bf_shared_at<%s>(%" PRId64 ");", type, j, type,
             bf_local_offset(op, &op->kernel, j));
   }
-  open_group(w, "What every row reads goes to shared memory.", (bf_group){BF_THREADS, false});
+  open_group(w, "What every row reads goes to shared memory.", (bf_group){.threads = BF_THREADS});
   for (size_t j = 0; j < op->locals.count; j++) {
     const bf_local *local = &op->locals.items[j];
     int64_t count = local->node->shape.dims[0];
@@ -155,7 +181,8 @@ void bf_write_rows(bf_writer *writer) {
   if (op->locals.count > 0) write_locals(w);
   if (kernel->holds_weights) bf_line(w, "bf_await_copies<0>();");
   if (kernel->holds_weights || op->locals.count > 0) bf_line(w, "__syncthreads();");
-  open_group(w, "Each group of threads takes a row at a time.", (bf_group){kernel->group, op->across});
+  open_group(w, "Each group of threads takes a row at a time.",
+             (bf_group){.threads = kernel->group, .across = op->across});
   write_row_loop(w, type);
   bf_close(w, "");
 }

@@ -7,8 +7,9 @@
 #include "codegen/writer.h"
 #include "compiler/scalar.h"
 #include "kerneldb/catalogue.h"
+#include "kerneldb/cost.h"
 
-enum { UNROLLED_SIZE = 600, MAX_UNROLL = 12 };
+enum { UNROLLED_SIZE = 600, MAX_UNROLL = 12, MAX_KEPT_WORDS = 128, MAX_KEPT_INSTRUCTIONS = 800 };
 
 // An expression that is about to be computed.
 typedef struct item {
@@ -162,37 +163,70 @@ static int term_width(bf_writer *w, const bf_exprs *sums) {
   return width;
 }
 
-// The loop of reductions over the same variable. Each of `threads` takes its share, `width` terms at a time.
-static void write_terms(bf_writer *w, const bf_exprs *sums, const char *const *totals, int threads, int width) {
-  bf_expr var = sums->items[0]->args[0];
-  int64_t runs = (var->max + 1) / width;
-  int64_t turns = bf_ceil_div(runs, threads);
+bf_expr bf_own_run(bf_writer *writer, int64_t turn) {
+  int threads = writer->group.threads;
+  return bf_affine(writer->pool, bf_variable(writer, BF_VAR_KEY, "group.lane", threads), 1, turn * threads);
+}
+
+// The terms of reductions over the same variable, in runs of `width`. Term j belongs to sum j / width % sums->count.
+typedef struct terms {
+  const bf_exprs *sums;
+  int width;
+  bf_exprs values, gates, wanted;
+} terms;
+
+static void add_run(bf_writer *w, terms *t, bf_expr run) {
+  bf_expr var = t->sums->items[0]->args[0];
+  bf_expr gate = bf_within(w->pool, run, 0, (var->max + 1) / t->width);
+  BF_PUSH(t->wanted, gate);
+  for (size_t j = 0; j < t->sums->count * (size_t)t->width; j++) {
+    bf_expr sum = t->sums->items[j / (size_t)t->width];
+    bf_expr term =
+        bf_lane(w, sum->args[1], (int)var->value.i, bf_affine(w->pool, run, t->width, (int64_t)j % t->width), gate);
+    BF_PUSH(t->values, term);
+    BF_PUSH(t->gates, gate);
+    bf_expr inputs[2];
+    for (int k = 0, count = term_inputs(sum, term, inputs); k < count; k++) BF_PUSH(t->wanted, inputs[k]);
+  }
+}
+
+static void write_updates(bf_writer *w, terms *t, const char *const *totals) {
+  compute(w, t->wanted.items, t->wanted.count, false);
+  for (size_t j = 0; j < t->values.count; j++) {
+    size_t sum = j / (size_t)t->width % t->sums->count;
+    write_update(w, t->sums->items[sum], totals[sum], t->values.items[j], t->gates.items[j]);
+  }
+  BF_RELEASE(t->values);
+  BF_RELEASE(t->gates);
+  BF_RELEASE(t->wanted);
+}
+
+// Each of `threads` takes its share of the terms.
+static void write_term_loop(bf_writer *w, terms t, const char *const *totals, int threads) {
+  int64_t turns = bf_ceil_div((t.sums->items[0]->args[0]->max + 1) / t.width, threads);
   int level = w->open_loops++;
   const char *name = bf_arena_printf(&w->arena, "k%d", level);
-  bf_expr run = bf_variable(w, BF_VAR_LOOP + level, name, turns * threads);
-  bf_expr gate = bf_within(w->pool, run, 0, runs);
-  bf_exprs terms = {0};
-  bf_exprs wanted = {0};
-  BF_PUSH(wanted, gate);
-  for (size_t j = 0; j < sums->count * (size_t)width; j++) {
-    bf_expr sum = sums->items[j / (size_t)width];
-    BF_PUSH(terms,
-            bf_lane(w, sum->args[1], (int)var->value.i, bf_affine(w->pool, run, width, (int64_t)j % width), gate));
-    bf_expr inputs[2];
-    for (int k = 0, count = term_inputs(sum, terms.items[j], inputs); k < count; k++) BF_PUSH(wanted, inputs[k]);
-  }
+  add_run(w, &t, bf_variable(w, BF_VAR_LOOP + level, name, turns * threads));
   const char *type = bf_counter_type(turns * threads);
-  bf_line(w, "#pragma unroll %" PRId64, bf_unroll_factor(turns, wanted.items, wanted.count));
+  bf_line(w, "#pragma unroll %" PRId64, bf_unroll_factor(turns, t.wanted.items, t.wanted.count));
   bf_open(w, "for (%s turn = 0; turn < %" PRId64 "; turn++)", type, turns);
   if (threads > 1) bf_line(w, "const %s %s = %d * turn + group.lane;", type, name, threads);
   if (threads == 1) bf_line(w, "const %s %s = turn;", type, name);
-  compute(w, wanted.items, wanted.count, false);
-  for (size_t j = 0; j < terms.count; j++)
-    write_update(w, sums->items[j / (size_t)width], totals[j / (size_t)width], terms.items[j], gate);
+  write_updates(w, &t, totals);
   bf_close(w, "");
   w->open_loops--;
-  BF_RELEASE(terms);
-  BF_RELEASE(wanted);
+}
+
+static void write_shared_terms(bf_writer *w, const bf_exprs *sums, const char *const *totals) {
+  terms t = {.sums = sums, .width = w->group.run_width};
+  int64_t count = sums->items[0]->args[0]->max + 1;
+  if (t.width == 0 || count % t.width || count > (int64_t)BF_REGISTER_ROW * w->group.threads) {
+    t.width = term_width(w, sums);
+    write_term_loop(w, t, totals, w->group.threads);
+    return;
+  }
+  for (int64_t turn = 0; turn * w->group.threads * t.width < count; turn++) add_run(w, &t, bf_own_run(w, turn));
+  write_updates(w, &t, totals);
 }
 
 // Writes the reduction at `first` in the order, with the others of its round that have the same variable.
@@ -213,7 +247,8 @@ static void write_reductions(batch *b, size_t first) {
     bf_line(w, "%s %s = %s;", bf_value_type(sum), totals[j], bf_name(w, identity));
   }
   int threads = b->shared ? w->group.threads : 1;
-  write_terms(w, &sums, totals, threads, b->shared ? term_width(w, &sums) : 1);
+  if (b->shared) write_shared_terms(w, &sums, totals);
+  if (!b->shared) write_term_loop(w, (terms){.sums = &sums, .width = 1}, totals, 1);
   for (size_t j = 0; j < sums.count; j++) {
     const char *combine = bf_expr_op_name((bf_expr_op)sums.items[j]->value.i);
     if (threads > 1) bf_line(w, "%s = group.reduce(%s, BF_COMBINE(%s));", totals[j], totals[j], combine);
@@ -271,19 +306,45 @@ void bf_compute_shared(bf_writer *writer, const bf_expr *values, size_t count, i
   BF_RELEASE(invariants);
 }
 
-void bf_open_rest(bf_writer *writer, const bf_expr *values, size_t count) {
+void bf_start_loads(bf_writer *writer, const bf_expr *values, size_t count) {
   bf_exprs all = {0};
   bf_exprs early = {0};
   bf_expr_list(values, count, &all);
   for (size_t j = 0; j < all.count; j++) {
     bf_expr load = all.items[j];
     if (load->op != BF_LOAD || bf_array_of(writer, load->node)->in_registers) continue;
-    if (!load->args[0]->reads && !load->args[1]->reads) BF_PUSH(early, load);
+    if (!load->args[0]->reads && !load->args[1]->reads && !(load->vars >> BF_SLOT_BOUND)) BF_PUSH(early, load);
   }
   bf_compute(writer, early.items, early.count);
-  bf_open(writer, "return [=, &task](float *sums)");
   BF_RELEASE(all);
   BF_RELEASE(early);
+}
+
+void bf_open_rest(bf_writer *writer, const bf_expr *values, size_t count) {
+  bf_start_loads(writer, values, count);
+  bf_open(writer, "return [=, &task](float *sums)");
+}
+
+bool bf_fits_registers(bf_writer *writer, const bf_expr *values, size_t count, int slot, int64_t length,
+                       int64_t elements) {
+  bf_exprs all = {0};
+  bf_expr_list(values, count, &all);
+  bool passes_twice = false;
+  int64_t words = 0;
+  double instructions = 0;
+  for (size_t j = 0; j < all.count; j++) {
+    bf_expr expr = all.items[j];
+    bool varies = expr->vars & BF_BIT(slot);
+    if (expr->op == BF_REDUCE && varies) words += MAX_KEPT_WORDS;
+    if (expr->op == BF_REDUCE) passes_twice |= expr->args[0]->max + 1 == length;
+    if (expr->op == BF_LOAD && varies) words += bf_dtype_size(expr->type) > 4 ? 2 : 1;
+    bf_work work = {0};
+    bf_add_work(writer->plan, &work, expr, varies);
+    instructions += work.instructions;
+  }
+  BF_RELEASE(all);
+  return passes_twice && elements <= BF_REGISTER_ROW && words * elements <= MAX_KEPT_WORDS &&
+         instructions * (double)elements <= MAX_KEPT_INSTRUCTIONS;
 }
 
 bf_expr bf_lane(bf_writer *writer, bf_expr value, int slot, bf_expr at, bf_expr gate) {

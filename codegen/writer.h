@@ -7,7 +7,10 @@
 
 #include "compiler/plan.h"
 
-enum { BF_MAX_LANES = 16 };
+enum {
+  BF_MAX_LANES = 16,
+  BF_REGISTER_ROW = 32  // the most elements of a row that a thread keeps in registers from one pass over it to the next
+};
 
 // A parameter of a body.
 typedef struct bf_pointer {
@@ -28,6 +31,7 @@ typedef struct bf_array {
 typedef struct bf_group {
   int threads;
   bool across;
+  int run_width;  // if not 0, rows are kept in registers: passes are written out, in runs of this many elements
 } bf_group;
 
 typedef struct bf_writer {
@@ -96,7 +100,15 @@ void bf_compute(bf_writer *writer, const bf_expr *values, size_t count);
 // Computes the parts of the expressions that do not change with the variable in `slot`. All threads of the block must
 // get here together: the group shares any reduction among those parts.
 void bf_compute_shared(bf_writer *writer, const bf_expr *values, size_t count, int slot);
-// Does the loads among them that need no accumulator, and opens a function of `sums` for the rest, which is returned.
+// Does the loads among them whose addresses need no other load, no reduction and no accumulator.
+void bf_start_loads(bf_writer *writer, const bf_expr *values, size_t count);
+// Run `turn` of those that a thread of the group takes. Passes that ask for the same run share its loads.
+bf_expr bf_own_run(bf_writer *writer, int64_t turn);
+// Whether `values` pass over a row of `length` along the variable in `slot` more than once, and registers can hold what
+// they load for `elements` of it.
+bool bf_fits_registers(bf_writer *writer, const bf_expr *values, size_t count, int slot, int64_t length,
+                       int64_t elements);
+// Starts their loads, and opens a function of `sums` for the rest, which is returned.
 void bf_open_rest(bf_writer *writer, const bf_expr *values, size_t count);
 // `value` with `at` for the variable in `slot`. Loads that change with it read only where `gate` holds.
 bf_expr bf_lane(bf_writer *writer, bf_expr value, int slot, bf_expr at, bf_expr gate);

@@ -18,10 +18,10 @@ enum {
 static const struct {
   int rows, columns, warp_rows, warp_columns;
 } gemm_tiles[] = {
-    {16, 16, 1, 1},  {16, 32, 1, 1},  {32, 16, 1, 1},   {16, 48, 1, 1},  {16, 64, 1, 2},  {32, 32, 2, 1},
-    {64, 16, 2, 1},  {32, 48, 2, 1},  {16, 128, 1, 4},  {32, 64, 1, 2},  {64, 32, 2, 1},  {128, 16, 8, 1},
-    {32, 96, 2, 2},  {64, 48, 4, 1},  {64, 64, 2, 2},   {32, 128, 1, 4}, {128, 32, 4, 1}, {96, 64, 2, 4},
-    {64, 128, 2, 4}, {128, 64, 4, 2}, {128, 128, 2, 4},
+    {16, 16, 1, 1}, {16, 32, 1, 1},  {32, 16, 1, 1},  {16, 48, 1, 1},   {16, 64, 1, 2},  {32, 32, 2, 1},
+    {64, 16, 2, 1}, {32, 48, 2, 1},  {16, 128, 1, 4}, {32, 64, 1, 2},   {64, 32, 2, 1},  {128, 16, 8, 1},
+    {32, 80, 2, 1}, {32, 96, 2, 2},  {64, 48, 4, 1},  {64, 64, 2, 2},   {32, 128, 1, 4}, {128, 32, 4, 1},
+    {96, 64, 2, 4}, {64, 128, 2, 4}, {128, 64, 4, 2}, {128, 128, 2, 4},
 };
 
 static int64_t element_bytes(const bf_op *op) { return (int64_t)bf_dtype_size(bf_math_dtype(op->math)); }
@@ -48,7 +48,9 @@ typedef struct profile {
 // For one element. Of a cache, nearly all rows are copied. The overlapping reads of a window hit in L1.
 static bf_work operand_work(const bf_plan *plan, const bf_operand *operand) {
   bf_expr value = operand->value;
-  bf_work work = bf_work_of(plan, operand->copied && value->op == BF_SELECT ? value->args[1] : value, ~(uint64_t)0);
+  bf_work work = bf_work_of(plan, operand->copied && value->op == BF_SELECT ? value->args[1] : value,
+                            operand->resident ? BF_BIT(BF_VAR_DEPTH) | BF_BIT(BF_SLOT_BOUND) : ~(uint64_t)0);
+  if (operand->resident) work.instructions -= 0.75 * work.loads;  // four at a time
   bf_exprs sums = {0};
   bf_expr_find(value, BF_REDUCE, &sums);
   for (size_t j = 0; j < sums.count; j++) {
@@ -108,6 +110,8 @@ static double epilogue_us(const profile *p, const bf_kernel *k, const bf_rates *
 static double gemm_us(const profile *p, const bf_kernel *k) {
   const bf_op *op = p->op;
   bf_rates rates = bf_rates_for(p->plan, k->tasks);
+  // The tiles of one column read the same weights, and only the first goes to memory for them.
+  rates.weight_bytes = fmin(rates.l2_bytes, rates.weight_bytes * (double)bf_ceil_div(op->rows, k->rows));
   double rounds = (double)bf_ceil_div(op->depth, k->step);
   double depth = rounds * k->step;
   double rows = (double)k->rows;
@@ -115,7 +119,8 @@ static double gemm_us(const profile *p, const bf_kernel *k) {
   double fetch_a = fetching_us(&op->a, p->a, &rates, fmin(rows, (double)op->rows) * (double)op->depth);
   double fetch_b = fetching_us(&op->b, p->b, &rates, fmin(columns, (double)op->columns) * (double)op->depth);
   double load_a = loading_us(&op->a, p->a, &rates, rows * depth, op->a.resident ? 1 : rounds);
-  double hidden = op->b.constant ? fmin(1, (k->stages - 1) / rounds) * fmin(fetch_b, BF_HANDOFF_US) : 0;
+  double hidden = op->b.constant ? fmin(1, (k->stages - 1) / rounds) * fetch_b : 0;
+  hidden = fmin(hidden, BF_HANDOFF_US + (op->a.resident ? fmax(0, load_a - fetch_a) : 0));
   double busy =
       multiply_us(op, &rates, rows * columns * depth, rows / k->warp_rows / 16, columns / k->warp_columns / 16) +
       loading_us(&op->b, p->b, &rates, columns * depth, rounds) + rounds * 2 * BF_BARRIER_US;

@@ -17,9 +17,10 @@ struct bf_gemm {
   static constexpr u32 B_BASE = BF_BODY_SHARED, A_BASE = B_BASE + BUFFERS * b_tile::SIZE;
   static constexpr u32 RESIDENT_END = A_BASE + ROUNDS * a_tile::SIZE;
 
-  // Where a chunk of a resident A goes.
-  BF_INLINE static u32 resident_at(u32 row, u32 chunk) {
-    return A_BASE + chunk / a_tile::CHUNKS * a_tile::SIZE + a_tile::at(row, chunk % a_tile::CHUNKS);
+  // Where an element of a resident A goes.
+  BF_INLINE static u32 resident_at(u32 row, u32 depth) {
+    u32 byte = depth * sizeof(typename Math::element), chunk = byte / 16;
+    return A_BASE + chunk / a_tile::CHUNKS * a_tile::SIZE + a_tile::at(row, chunk % a_tile::CHUNKS) + byte % 16;
   }
 
   struct warp {
