@@ -52,7 +52,7 @@ static bf_status apply_positions(bf_op *op, bf_attention *a) {
     bf_attention_require(op, a, bf_less(op, key, length));
     query = bf_add(op, query, bf_affine(op->pool, length, 1, -a->shape.dims[2]));
   }
-  if (bf_attribute_int(op, "is_causal", 0)) bf_attention_require(op, a, bf_at_most(op, key, query));
+  if (bf_attribute_flag(op, "is_causal", false)) bf_attention_require(op, a, bf_at_most(op, key, query));
   if (left >= 0) bf_attention_require(op, a, bf_at_most(op, bf_sub(op, query, key), bf_int(op->pool, left)));
   if (right >= 0) bf_attention_require(op, a, bf_at_most(op, bf_sub(op, key, query), bf_int(op->pool, right)));
   a->may_hide_all |= left >= 0 || op->inputs[IN_LENGTHS];
@@ -136,7 +136,7 @@ static bf_status lower_rotary(bf_op *op) {
   bf_node *x = op->inputs[0], *caches[] = {op->inputs[in_caches], op->inputs[in_caches + 1]};
   const bf_shape cache = caches[0]->shape;
   BF_TRY(bf_check_input_shape(op, in_caches + 1, &cache));
-  BF_REQUIRE(!bf_attribute_int(op, "is_packed_batching", 0), "packed batches are not supported. Pad the batch");
+  BF_REQUIRE(!bf_attribute_flag(op, "is_packed_batching", false), "packed batches are not supported. Pad the batch");
   const int64_t held = cache.dims[cache_rank - 1], rotated = bf_attribute_int(op, "rotary_embedding_dim", 0);
   if (x->shape.rank == 3) {
     const int64_t heads = bf_attribute_int(op, "num_heads", 0);
@@ -158,7 +158,7 @@ static bf_status lower_rotary(bf_op *op) {
   }
   for (int i = 0; i < 2; i++)
     caches[i] = bf_slice(op, bf_reshape(op, caches[i], BF_SHAPE(bf_shape_count(&cache) / held, held)), 1, 0, pairs, 1);
-  BF_TRY(bf_rotate_heads(op, x, caches[0], caches[1], position, bf_attribute_int(op, "interleaved", 0) != 0, &x));
+  BF_TRY(bf_rotate_heads(op, x, caches[0], caches[1], position, bf_attribute_flag(op, "interleaved", false), &x));
   op->outputs[0] = op->inputs[0]->shape.rank == 3 ? bf_merge_heads(op, x) : x;
   return BF_OK;
 }

@@ -65,9 +65,9 @@ static bf_status lower_batch_norm(bf_op *op) {
   const bf_shape given = op->inputs[0]->shape;
   if (given.rank == 1) op->inputs[0] = bf_reshape(op, op->inputs[0], BF_SHAPE(given.dims[0], 1));
   const bf_shape *x = &op->inputs[0]->shape;
-  const bool training = bf_attribute_int(op, "training_mode", 0) != 0;
+  const bool training = bf_attribute_flag(op, "training_mode", false);
   // Before opset 9, spatial = 0 gave each cell of an image its own statistics.
-  const bool per_cell = !training && !bf_attribute_int(op, "spatial", 1) && op->inputs[1]->shape.rank > 1;
+  const bool per_cell = !training && !bf_attribute_flag(op, "spatial", true) && op->inputs[1]->shape.rank > 1;
   bf_shape parameters = {.rank = per_cell ? x->rank - 1 : 1};
   for (int i = 0; i < parameters.rank; i++) parameters.dims[i] = x->dims[i + 1];
   BF_TRY(check_parameters(op, &parameters));
@@ -120,13 +120,13 @@ static bf_status lower_group_norm(bf_op *op) {
 static bf_status lower_fused_group_norm(bf_op *op) {
   BF_TRY(bf_check_rank(op, 0, 4, 4));
   BF_TRY(bf_require_attribute(op, "groups"));
-  const bool channels_last = bf_attribute_int(op, "channels_last", 1) != 0;
+  const bool channels_last = bf_attribute_flag(op, "channels_last", true);
   bf_node *x = channels_last ? bf_transpose(op, op->inputs[0], (int[]){0, 3, 1, 2}) : op->inputs[0];
   const int64_t groups = bf_attribute_int(op, "groups", 1), channels = x->shape.dims[1];
   BF_TRY(check_groups(op, groups, channels));
   BF_TRY(check_parameters(op, BF_SHAPE(channels)));
   bf_node *y = normalize_groups(op, x, groups, channels / groups);
-  if (bf_attribute_int(op, "activation", 0)) {
+  if (bf_attribute_flag(op, "activation", false)) {
     const bf_index at = bf_output_axes(op->pool, &y->shape);
     const bf_expr value = bf_load(op->graph, y, &at);
     y = bf_map(op->graph, y->dtype, &y->shape, bf_mul(op, value, bf_sigmoid(op, value)));

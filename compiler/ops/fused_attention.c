@@ -52,7 +52,7 @@ static bf_status attend(bf_op *op, bf_node **heads, bf_node **past, int mask, in
   BF_TRY(bf_attention_begin(op, heads[0], heads[1], heads[2], a));
   BF_TRY(apply_padding(op, a, mask));
   BF_TRY(bf_attention_add_input(op, a, bias));
-  if (bf_attribute_int(op, "unidirectional", 0) && a->shape.dims[2] > 1) {
+  if (bf_attribute_flag(op, "unidirectional", false) && a->shape.dims[2] > 1) {
     const bf_expr query = bf_affine(op->pool, a->cell.at[2], 1, past[0] ? past[0]->shape.dims[2] : 0);
     bf_attention_require(op, a, bf_at_most(op, a->cell.at[3], query));
   }
@@ -73,7 +73,7 @@ static bf_status projection_widths(bf_op *op, int64_t total, int64_t *widths) {
 static bf_status lower_attention(bf_op *op) {
   enum { IN_X, IN_WEIGHTS, IN_BIAS, IN_MASK, IN_PAST, IN_SCORE_BIAS, IN_PAST_LENGTH };
   BF_TRY(refuse_inputs(op, IN_PAST_LENGTH, "a past that shares its buffer"));
-  BF_REQUIRE(!bf_attribute_int(op, "do_rotary", 0) && !bf_attribute_int(op, "past_present_share_buffer", 0),
+  BF_REQUIRE(!bf_attribute_flag(op, "do_rotary", false) && !bf_attribute_flag(op, "past_present_share_buffer", false),
              "do_rotary and past_present_share_buffer are not supported. Export the model without this fusion");
   BF_TRY(bf_check_type(op, IN_X, BF_FLOATS));
   BF_TRY(bf_check_same_type(op, IN_WEIGHTS, IN_X));
@@ -201,7 +201,7 @@ static bf_status rotate_fresh(bf_op *op, const cache *c, bf_node **heads) {
   const bf_expr id =
       ids ? bf_load_broadcast(op, ids, BF_AT(at.at[0], at.at[2])) : bf_add(op, past_length(op, c), at.at[2]);
   return bf_rotate_heads(op, *heads, cosines, sines, bf_checked_count(op, id, cosines->shape.dims[0] - 1),
-                         bf_attribute_int(op, "rotary_interleaved", 0) != 0, heads);
+                         bf_attribute_flag(op, "rotary_interleaved", false), heads);
 }
 
 static bf_status grouped_heads(bf_op *op, bf_node **heads) {
@@ -227,7 +227,7 @@ static bf_status mask_grouped(bf_op *op, const cache *c, bf_attention *a) {
   const bf_expr key = a->cell.at[3], query = bf_add(op, past_length(op, c), a->cell.at[2]);
   const int64_t window = bf_attribute_int(op, "local_window_size", -1);
   bf_attention_require(op, a, bf_less(op, key, filled_length(op, c)));
-  if (bf_attribute_int(op, "causal", 1)) bf_attention_require(op, a, bf_at_most(op, key, query));
+  if (bf_attribute_flag(op, "causal", true)) bf_attention_require(op, a, bf_at_most(op, key, query));
   if (window > 0) bf_attention_require(op, a, bf_less(op, bf_sub(op, query, key), bf_int(op->pool, window)));
   a->may_hide_all = c->is_prompt;
   a->softcap = bf_attribute_float(op, "softcap", 0);
@@ -241,14 +241,14 @@ static bf_status mask_grouped(bf_op *op, const cache *c, bf_attention *a) {
 
 static bf_status lower_group_query(bf_op *op) {
   BF_TRY(refuse_inputs(op, GQA_EXTRAS, "a quantised cache or a fused norm"));
-  BF_REQUIRE(!bf_attribute_int(op, "sliding_window_cache", 0),
+  BF_REQUIRE(!bf_attribute_flag(op, "sliding_window_cache", false),
              "sliding_window_cache is not supported. Export the model with a full cache");
   bf_node *heads[3];
   cache c;
   bf_attention a;
   BF_TRY(grouped_heads(op, heads));
   BF_TRY(read_cache(op, &c));
-  for (int i = 0; i < 2 && bf_attribute_int(op, "do_rotary", 0); i++) BF_TRY(rotate_fresh(op, &c, &heads[i]));
+  for (int i = 0; i < 2 && bf_attribute_flag(op, "do_rotary", false); i++) BF_TRY(rotate_fresh(op, &c, &heads[i]));
   for (int i = 0; i < 2; i++) BF_TRY(append_to_cache(op, &c, GQA_PAST + i, &heads[i + 1]));
   BF_TRY(bf_attention_begin(op, heads[0], heads[1], heads[2], &a));
   BF_TRY(mask_grouped(op, &c, &a));

@@ -148,8 +148,8 @@ static bf_status lower_split_gelu(bf_op *op) {
 
 // An operand of FusedMatMul. transBatch moves the first axis to the rows' place, before any transposition.
 static bf_node *oriented(bf_op *op, bf_node *x, const char *transpose, const char *transpose_batch) {
-  const int rank = x->shape.rank, turned = bf_attribute_int(op, transpose, 0) != 0;
-  const bool moved = bf_attribute_int(op, transpose_batch, 0) != 0;
+  const int rank = x->shape.rank, turned = bf_attribute_flag(op, transpose, false);
+  const bool moved = bf_attribute_flag(op, transpose_batch, false);
   if (rank < 2) return x;
   int order[BF_MAX_RANK];
   for (int i = 0; i < rank - 2; i++) order[i] = i + moved;

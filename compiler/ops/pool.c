@@ -12,7 +12,7 @@ typedef struct pool {
 
 static bf_status place_window(bf_op *op, pool *p) {
   const bf_shape *x = &op->inputs[0]->shape, input = bf_spatial_shape(x);
-  const bool ceil_mode = bf_attribute_int(op, "ceil_mode", 0) != 0;
+  const bool ceil_mode = bf_attribute_flag(op, "ceil_mode", false);
   bf_shape places;
   BF_TRY(bf_window_slide(&p->window, &input, ceil_mode, &places));
   BF_TRY(bf_image_shape(op, x->dims[0], x->dims[1], &places, &p->shape));
@@ -54,13 +54,13 @@ static void max_pool(bf_op *op, const pool *p) {
   const bf_expr offset = bf_cast(op->pool, BF_I64, bf_flatten(op->pool, &p->from, &x->shape));
   const int64_t count = bf_shape_count(&x->shape);
   op->outputs[1] = over_window(op, p, BF_MIN, BF_I64, bf_where(op, bf_and(op, inside, wins), offset, (double)count));
-  if (bf_attribute_int(op, "storage_order", 0) && count > 0)
+  if (bf_attribute_flag(op, "storage_order", false) && count > 0)
     op->outputs[1] = to_column_major(op, op->outputs[1], &x->shape);
 }
 
 // How many cells of an output cell's window count towards its mean. The overhang of ceil_mode never does.
 static bf_expr cells_counted(bf_op *op, const pool *p, bf_dtype type) {
-  const bool padding_counts = bf_attribute_int(op, "count_include_pad", 0) != 0;
+  const bool padding_counts = bf_attribute_flag(op, "count_include_pad", false);
   const bf_window *window = &p->window;
   const bf_shape places = bf_spatial_shape(&p->shape);
   const bf_index place = bf_output_axes(op->pool, &places), tap = bf_reduced_axes(op->pool, &window->kernel);

@@ -7,9 +7,9 @@ static bf_status lower_arg_extreme(bf_op *op) {
   int axis = 0;
   BF_TRY(bf_attribute_axis(op, "axis", 0, x->shape.rank, &axis));
   BF_REQUIRE(x->shape.dims[axis] > 0, "axis %d of the input %s is empty", axis, bf_shape_text(op, &x->shape));
-  const bool last = bf_attribute_int(op, "select_last_index", 0) != 0;
+  const bool last = bf_attribute_flag(op, "select_last_index", false);
   bf_node *position = bf_convert(op, bf_extreme_position(op, x, axis, (bf_expr_op)op->variant, last), BF_I64);
-  op->outputs[0] = bf_attribute_int(op, "keepdims", 1) ? position : bf_take(op, position, axis, 0);
+  op->outputs[0] = bf_attribute_flag(op, "keepdims", true) ? position : bf_take(op, position, axis, 0);
   return BF_OK;
 }
 
@@ -46,7 +46,7 @@ static bf_status lower_top_k(bf_op *op) {
   bf_node *order = bf_fill(op, BF_I64, &shape, 0);
   if (bf_shape_count(&shape) > 0) {
     BF_TRY(bf_check_shape(op, BF_SHAPE(4, bf_shape_count(&x->shape))));  // the sort pads its runs
-    const bool largest = bf_attribute_int(op, "largest", 1) != 0;
+    const bool largest = bf_attribute_flag(op, "largest", true);
     order = k == 1 && largest
                 ? bf_extreme_position(op, x, axis, BF_MAX, false)
                 : bf_rows_back(op, bf_sort_order(op, bf_rows_along(op, x, axis), k, largest), &shape, axis);
@@ -71,9 +71,9 @@ static bf_status lower_cumulative(bf_op *op) {
   BF_TRY(bf_input_int(op, 1, 0, &given));
   BF_TRY(bf_axis(given, x->shape.rank, &axis));
   const bf_expr_op combine = (bf_expr_op)op->variant;
-  const bool reverse = bf_attribute_int(op, "reverse", 0) != 0;
+  const bool reverse = bf_attribute_flag(op, "reverse", false);
   bf_node *total = bf_running_total(op, combine, reverse ? reversed(op, x, axis) : x, axis, NULL);
-  if (bf_attribute_int(op, "exclusive", 0)) {
+  if (bf_attribute_flag(op, "exclusive", false)) {
     const bf_index at = bf_output_axes(op->pool, &x->shape);
     const bf_expr before = bf_plus(op, at.at[axis], -1);
     const bf_expr value = bf_where(op, bf_not(op, bf_below(op, before, 0)), bf_load_moved(op, total, &at, axis, before),

@@ -84,7 +84,7 @@ static bf_status read_network(bf_op *op, network *net) {
   BF_TRY(bf_check_type(op, IN_X, BF_FLOATS));
   BF_TRY(bf_check_rank(op, IN_X, 3, 3));
   BF_TRY(bf_check_rank(op, IN_R, 3, 3));
-  *net = (network){.op = op, .batch_first = bf_attribute_int(op, "layout", 0) != 0};
+  *net = (network){.op = op, .batch_first = bf_attribute_flag(op, "layout", false)};
   BF_TRY(bf_attribute_choice(op, "direction", "forward reverse bidirectional", &net->direction));
   net->x = net->batch_first ? bf_transpose(op, op->inputs[IN_X], (int[]){1, 0, 2}) : op->inputs[IN_X];
   net->steps = net->x->shape.dims[0];
@@ -176,7 +176,9 @@ static bf_node *while_running(const walk *w, bf_dtype dtype, bf_expr value, bf_e
 }
 
 // Whether the candidate of a GRU takes its product after the reset, and so cannot share the other gates'.
-static bool resets_first(bf_op *op) { return op->variant == GRU && !bf_attribute_int(op, "linear_before_reset", 0); }
+static bool resets_first(bf_op *op) {
+  return op->variant == GRU && !bf_attribute_flag(op, "linear_before_reset", false);
+}
 
 static bf_expr gru_cell(const walk *w) {
   enum { UPDATE, RESET, CANDIDATE };
@@ -207,7 +209,7 @@ static bf_expr lstm_cell(walk *w) {
   const bf_expr input = lstm_gate(w, INPUT), old = state(w, w->c);
   bf_expr cell = bf_mul(op, input, activate(w, 1, gate_sum(w, CANDIDATE)));
   if (w->c) {
-    const bf_expr forget = bf_attribute_int(op, "input_forget", 0) ? complement(op, input) : lstm_gate(w, FORGET);
+    const bf_expr forget = bf_attribute_flag(op, "input_forget", false) ? complement(op, input) : lstm_gate(w, FORGET);
     cell = bf_add(op, bf_mul(op, forget, old), cell);
   }
   w->c = while_running(w, cell->type, cell, old);

@@ -206,8 +206,8 @@ static bf_status read_modes(bf_op *op, resize *r) {
     r->mode = r->mode == NEAREST ? NEAREST : LINEAR;
     return BF_OK;
   }
-  r->antialias = bf_attribute_int(op, "antialias", 0) != 0;
-  r->exclude_outside = bf_attribute_int(op, "exclude_outside", 0) != 0;
+  r->antialias = bf_attribute_flag(op, "antialias", false);
+  r->exclude_outside = bf_attribute_flag(op, "exclude_outside", false);
   r->cubic_a = bf_attribute_float(op, "cubic_coeff_a", -0.75);
   BF_TRY(bf_attribute_choice(op, "mode", "nearest linear cubic", &r->mode));
   BF_TRY(bf_attribute_choice(op, "nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil", &r->rounding));

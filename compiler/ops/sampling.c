@@ -41,6 +41,8 @@ static bf_expr cubic_weight(bf_op *op, bf_expr distance, bool near) {
 }
 
 static taps find_taps(bf_op *op, const sampler *s, bf_expr x, int64_t size) {
+  // Further out every tap reads the same, and an infinite coordinate would make the weights NaN.
+  if (s->padding != REFLECTION) x = bf_limit(op, x, -MAX_TAPS, (double)size + MAX_TAPS);
   if (s->mode == NEAREST)
     return (taps){1, {padded_cell(op, s, bf_unary(op->pool, BF_RINT, x), size)}, {bf_like(op, x, 1)}};
   taps t = {.count = s->mode == CUBIC ? 4 : 2};
@@ -70,7 +72,7 @@ static bf_expr blend(bf_op *op, bf_node *image, bf_index at, const taps *axes, b
 }
 
 static bf_status read_sampler(bf_op *op, sampler *s) {
-  *s = (sampler){.align_corners = bf_attribute_int(op, "align_corners", 0) != 0};
+  *s = (sampler){.align_corners = bf_attribute_flag(op, "align_corners", false)};
   BF_TRY(bf_attribute_choice(op, "mode", "linear nearest cubic bilinear nearest bicubic", &s->mode));
   s->mode %= CUBIC + 1;
   return bf_attribute_choice(op, "padding_mode", "zeros border reflection", &s->padding);
@@ -123,7 +125,7 @@ static bf_status lower_affine_grid(bf_op *op) {
   for (int i = 0; i <= spatial; i++) shape.dims[i + 1] = i < spatial ? image.dims[i + 2] : spatial;
   BF_TRY(bf_check_shape(op, &shape));
 
-  const bool align_corners = bf_attribute_int(op, "align_corners", 0) != 0;
+  const bool align_corners = bf_attribute_flag(op, "align_corners", false);
   const bf_index at = bf_output_axes(op->pool, &shape), row = *BF_AT(at.at[0], at.at[spatial + 1], NULL);
   bf_expr sum = bf_load_moved(op, theta, &row, 2, bf_int(op->pool, spatial));
   for (int i = 0; i < spatial; i++) {

@@ -97,7 +97,7 @@ static bf_status lower_dft(bf_op *op) {
   bf_node *x = op->inputs[0], *y = NULL;
   bf_shape shape = x->shape;
   const int last = shape.rank - 1;
-  const bool inverse = bf_attribute_int(op, "inverse", 0) != 0, onesided = bf_attribute_int(op, "onesided", 0) != 0;
+  const bool inverse = bf_attribute_flag(op, "inverse", false), onesided = bf_attribute_flag(op, "onesided", false);
   const bool to_real = inverse && onesided;
   int64_t given = 0, length = 0;
   int axis = 0;
@@ -137,7 +137,7 @@ static bf_status lower_stft(bf_op *op) {
              "the frame's step and length must be positive, and the frame must fit the signal");
   BF_TRY(bf_check_input_shape(op, 2, BF_SHAPE(length)));
   const int64_t frames = (dims[1] - length) / step + 1,
-                bins = bf_attribute_int(op, "onesided", 1) ? length / 2 + 1 : length;
+                bins = bf_attribute_flag(op, "onesided", true) ? length / 2 + 1 : length;
   BF_TRY(bf_check_shape(op, BF_SHAPE(dims[0], frames, length, 4)));
   const bf_shape shape = *BF_SHAPE(dims[0], frames, length, dims[2]);
   const bf_index at = bf_output_axes(op->pool, &shape);
@@ -163,7 +163,7 @@ static bf_status lower_window(bf_op *op) {
   bf_shape shape = {.rank = 1};
   BF_TRY(bf_input_int(op, 0, 0, &shape.dims[0]));
   BF_TRY(bf_check_shape(op, &shape));
-  const double period = (double)shape.dims[0] - !bf_attribute_int(op, "periodic", 1);
+  const double period = (double)shape.dims[0] - !bf_attribute_flag(op, "periodic", true);
   const bf_expr angle =
       bf_times(op, bf_cast(op->pool, BF_F64, bf_output_axes(op->pool, &shape).at[0]), 2 * M_PI / period);
   bf_expr sum = bf_like(op, angle, terms[op->variant][0]);

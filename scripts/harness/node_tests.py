@@ -22,7 +22,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 from harness.accuracy import TOLERANCE, WrongValue, compare_all
 from harness.case import MODEL, save_data
-from harness.command import Array, CommandError, Inputs, call, executable, load_outputs, save_inputs
+from harness.command import Array, CommandError, Inputs, call
+from harness.evaluator import BFLOAT16, evaluate
 from harness.program import parser, run_main
 
 PLAIN_TYPES = {
@@ -30,7 +31,6 @@ PLAIN_TYPES = {
     *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64),
     *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
 }
-BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 # The expected values of this case are written with four digits, so it gets the tolerance that ONNX states for it.
 ROUNDED = {"averagepool_2d_ceil_last_window_starts_on_pad": 1e-3}
 
@@ -69,18 +69,6 @@ def cases() -> list[NodeTest]:
         inputs, outputs = case.data_sets[0]
         found.append(NodeTest(case.name.removeprefix("test_"), case.model, list(inputs), list(outputs)))
     return sorted(found, key=lambda case: case.name)
-
-
-def evaluate(model: onnx.ModelProto, inputs: Inputs) -> list[Array]:
-    """Run the importer and the reference evaluator alone, with no kernel, or raise CommandError."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        onnx.save(model, folder / "model.onnx")
-        words = [executable().parent / "tests" / "evaluate", folder / "model.onnx", folder / "out"]
-        done = subprocess.run([*words, *save_inputs(inputs, folder).values()], capture_output=True, text=True, errors="replace", timeout=300)
-        if done.returncode != 0:
-            raise CommandError("evaluate", done.returncode, done.stderr)
-        return [out.view(BFLOAT16) if out.dtype.kind == "V" else out for out in load_outputs(folder / "out")]
 
 
 def run(case: NodeTest, device: str | None) -> Outcome:

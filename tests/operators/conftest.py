@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness.node_tests import evaluate
+from harness.evaluator import evaluate
 from support import TOLERANCE, CommandError, check, compare_all, reference
 
 

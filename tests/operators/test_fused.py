@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from harness.node_tests import evaluate
+from harness.evaluator import evaluate
 from support import TOLERANCE, Builder, compare_all, reference
 
 MS = {"domain": "com.microsoft"}

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.node_tests import cases, run
+from support import default_device
 
 KNOWN = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())["refused"]
 SHARDS = 8
@@ -35,6 +36,20 @@ def surprises(chosen, device):
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_every_case_through_the_evaluator(shard):
     assert not surprises(plain()[shard::SHARDS], None)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_every_case_through_its_kernel(shard):
+    assert not surprises(plain()[shard::SHARDS], default_device())
+
+
+def test_other_inputs_and_outputs_are_refused():
+    """Strings, sequences, float8 and types of under 8 bits. An optional tensor input is taken as a tensor."""
+    outcomes = {
+        case.name: run(case, None) for case in cases() if not case.is_plain and not case.name.startswith("optional_")
+    }
+    assert outcomes
+    assert not {name: outcome for name, outcome in outcomes.items() if outcome.verdict != "refused"}
 
 
 def test_known_failures_are_real_and_few():

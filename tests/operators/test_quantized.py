@@ -149,5 +149,7 @@ def test_long_convolutions_are_exact(agree, groups):
 def test_integer_products_run_on_tensor_cores(precision):
     g = Builder()
     a, b = extreme(g, [64, 600]), extreme(g, [600, 64])
-    result = check(g.model(g.op("MatMulInteger", g.feed(a), b)), g.inputs, [a.astype(np.int32) @ b], precision=precision)
+    result = check(
+        g.model(g.op("MatMulInteger", g.feed(a), b)), g.inputs, [a.astype(np.int32) @ b], precision=precision
+    )
     assert result.ran["counters"]["mma_flops"] >= 2 * 64 * 600 * 64

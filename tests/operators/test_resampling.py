@@ -65,6 +65,13 @@ def test_grid_sample_far_outside_the_image(agree, mode, image, padding, align):
     agree(g, y)
 
 
+def test_an_infinite_coordinate_is_outside_the_image(agree):
+    g = Builder()
+    x, grid = g.random([1, 1, 2, 2]), g.feed(np.array([[[[np.inf, -1], [-1, -np.inf]]]], np.float32))
+    outputs = [g.op("GridSample", x, grid, padding_mode=padding) for padding in ("zeros", "border")]
+    agree(g, outputs, [np.zeros([1, 1, 1, 2], np.float32), x[:, :, :1, ::-1]])
+
+
 @pytest.mark.parametrize("ratio", [0, 2])
 @pytest.mark.parametrize("mode", ["avg", "max"])
 @pytest.mark.parametrize("opset", [10, 16])
