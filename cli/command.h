@@ -44,7 +44,7 @@ typedef struct bf_command {
 } bf_command;
 
 extern const bf_command bf_command_compile, bf_command_run, bf_command_verify, bf_command_bench, bf_command_inspect;
-extern const bf_command bf_command_db_list, bf_command_db_export, bf_command_db_import;
+extern const bf_command bf_command_db_list, bf_command_db_add, bf_command_db_export, bf_command_db_import;
 
 // Reads the words after the command's name, and the tensors that they name. The caller frees *request, after a failure
 // too.

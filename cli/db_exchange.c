@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/user_add.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "kerneldb/store.h"
@@ -65,6 +66,10 @@ static bf_status import(bf_request *request, cJSON *report) {
   cJSON *tables = NULL;
   bf_status status = parse(request->path, file, &tables);
   bf_file_unmap(&file);
+  if (!status)
+    status = bf_status_prefix(
+        bf_user_check_rows(cJSON_GetObjectItemCaseSensitive(tables, bf_db_table_name(BF_DB_USER_KERNELS))), "%s",
+        request->path);
   if (!status) status = bf_db_write(request->compile.db, tables);
   if (!status) add_counts(report, tables);
   cJSON_Delete(tables);

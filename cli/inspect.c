@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
+#include "compiler/onnx/user.h"
 #include "runtime/bfm.h"
 
 static void add_compiled_ports(cJSON *report, const char *field, const bf_artifact_port *ports, size_t count) {
@@ -54,8 +55,9 @@ static void add_operators(bf_request *request, const bf_description *model, cJSO
     cJSON_AddItemToArray(all, row);
     cJSON_AddStringToObject(row, "name", name);
     cJSON_AddNumberToObject(row, "count", (double)use->count);
-    cJSON_AddBoolToObject(row, "supported", use->supported);
-    if (!use->supported) cJSON_AddItemToArray(unsupported, cJSON_CreateString(name));
+    const bool supported = use->supported || bf_user_supplies(&request->compile, use->domain, use->name);
+    cJSON_AddBoolToObject(row, "supported", supported);
+    if (!supported) cJSON_AddItemToArray(unsupported, cJSON_CreateString(name));
   }
 }
 
@@ -167,6 +169,6 @@ const bf_command bf_command_inspect = {
         "For an ONNX file it also shows the unbound dimensions, the unsupported operators, and why a compile would\n"
         "refuse it. It exits with 0 whenever the file can be read, and needs neither NVRTC nor a GPU.",
     .example = "bert.onnx",
-    .flags = BF_FLAGS_MODEL,
+    .flags = BF_FLAGS_MODEL | BF_FLAGS_DB,
     .run = inspect,
     .print = print};

@@ -6,6 +6,8 @@
 #include "cli/flags.h"
 #include "kerneldb/store.h"
 #include "kerneldb/target.h"
+#include "kerneldb/user/entry.h"
+#include "runtime/bfm.h"
 #include "runtime/device.h"
 
 static bool takes(const bf_command *command, const bf_flag *flag) {
@@ -88,6 +90,8 @@ bf_status bf_request_parse(const bf_command *command, int count, char **words, b
     bf_notify(bf_arena_printf(&request->arena, "%s does not exist, so all kernel times are the cost model's.",
                               request->compile.db));
   if (!request->compile.db) request->compile.db = bf_db_default_path(&request->arena);
+  if (command->flags & BF_FLAGS_MODEL && !bf_is_bfm(request->path))
+    BF_TRY(bf_user_kernels_load(request->compile.db, &request->arena, &request->compile));
   BF_TRY(read_tensors(&request->arena, &request->inputs));
   BF_TRY(read_tensors(&request->arena, &request->consts));
   for (size_t i = 0; i < request->consts.count; i++)
@@ -101,6 +105,7 @@ void bf_request_free(bf_request *request) {
   BF_RELEASE(request->compile.shapes);
   BF_RELEASE(request->compile.consts);
   BF_RELEASE(request->compile.states);
+  BF_RELEASE(request->compile.kernels);
   BF_RELEASE(request->inputs);
   BF_RELEASE(request->consts);
   bf_arena_free(&request->arena);

@@ -28,17 +28,15 @@ typedef struct author {
 } author;
 
 static void include(bf_text *text, const char *name) {
-  for (size_t j = 0; j < bf_kernel_source_count; j++) {
-    if (strcmp(bf_kernel_sources[j].name, name) == 0)
-      bf_text_printf(text, "\n// ---- %s\n%s", name, bf_kernel_sources[j].text);
-  }
+  bf_text_printf(text, "\n// ---- %s\n%s", name, bf_kernel_source_text(name));
 }
 
 enum {
   ROWS = 1 << BF_OP_ROWS,
   GEMM = 1 << BF_OP_GEMM,
   ATTENTION = 1 << BF_OP_ATTENTION,
-  HOPPER_SHIFT = 3,
+  CALL = 1 << BF_OP_CALL,
+  HOPPER_SHIFT = 4,
   HOPPER_GEMM = GEMM << HOPPER_SHIFT,
   HOPPER_ATTENTION = ATTENTION << HOPPER_SHIFT,
   HOPPER = HOPPER_GEMM | HOPPER_ATTENTION,
@@ -54,6 +52,7 @@ static const struct {
     {"memory.cuh", ROWS},
     {"task.cuh", ROWS},
     {"rows.cuh", ROWS},
+    {"user.cuh", CALL},
     {"tile.cuh", PRODUCTS},
     {"mma.cuh", PRODUCTS},
     {"gemm.cuh", GEMM},
@@ -152,6 +151,7 @@ static void write_list_entry(const author *a, bf_launch_kind kind) {
 void bf_write_source(bf_program *program) {
   author a = {.program = program, .plan = program->plan, .text = &program->source};
   write_library(&a);
+  bf_write_user_kernels(a.text, a.plan, false);
   write_bodies(&a);
   for (size_t j = 0; j < a.bodies.count; j++) {
     if (a.bodies.items[j]->kinds >> BF_LAUNCH_OPERATOR & 1) write_operator_entry(&a, a.bodies.items[j]);
@@ -159,6 +159,7 @@ void bf_write_source(bf_program *program) {
   write_list_entry(&a, BF_LAUNCH_WAVE);
   write_list_entry(&a, BF_LAUNCH_PERSISTENT);
   if (a.bodies.count == 0) bf_text_printf(a.text, ENTRY "}\n", BF_THREADS, "bf_nothing", "");
+  bf_write_user_kernels(a.text, a.plan, true);
   program->body_count = a.bodies.count;
   bf_table_free(&a.bodies_by_text);
   BF_RELEASE(a.bodies);

@@ -163,7 +163,7 @@ void bf_write_body(bf_writer *writer, bf_op *op) {
   writer->next_name = 0;
   bf_table_free(&writer->names);
   declare_pointers(writer);
-  static void (*const writers[])(bf_writer *) = {bf_write_rows, bf_write_gemm, bf_write_attention};
+  static void (*const writers[])(bf_writer *) = {bf_write_rows, bf_write_gemm, bf_write_attention, bf_write_call};
   (op->kernel.hopper ? bf_write_hopper : writers[op->kind])(writer);
 }
 

@@ -137,6 +137,12 @@ void bf_write_gemm(bf_writer *writer);
 void bf_write_attention(bf_writer *writer);
 void bf_write_hopper(bf_writer *writer);
 
+// calls.c
+
+void bf_write_call(bf_writer *writer);
+// Declares or defines each user's kernel that the plan calls.
+void bf_write_user_kernels(bf_text *text, const bf_plan *plan, bool definitions);
+
 // Parts of products.c that Hopper's kernels share. The first two define `epilogue`, and `score` and `sharpness`.
 void bf_write_epilogue(bf_writer *writer);
 void bf_write_score(bf_writer *writer);

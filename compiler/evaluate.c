@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "compiler/call.h"
 #include "compiler/evaluate/contract.h"
 #include "compiler/evaluate/step.h"
 #include "compiler/scalar.h"
@@ -60,6 +61,26 @@ static void drop_use(bf_node *node, void *context) {
   if (!t || --t->uses) return;
   free(t->owned);
   t->owned = NULL;
+}
+
+// A call is computed from its references.
+static void visit_sources(evaluation *e, const bf_node *node, void (*visit)(bf_node *source, void *context)) {
+  if (node->kind != BF_NODE_CALL) bf_node_operands(node, visit, e);
+  for (int i = 0; node->references && i < node->kernel->output_count; i++) visit(node->references[i], e);
+}
+
+static bf_status write_call(const evaluation *e, const bf_node *node, float *data) {
+  if (!node->references) {
+    return bf_bad_input(
+        "only a user's kernel defines the operator %s, so there is nothing to compare with. Verify a test case, which "
+        "brings its own outputs.",
+        node->kernel->op_type);
+  }
+  for (int i = 0; i < node->kernel->output_count; i++) {
+    const bf_node *reference = node->references[i];
+    memcpy(data + bf_call_output_start(node->kernel, i), find_data(&e->finder, reference), node_bytes(reference));
+  }
+  return BF_OK;
 }
 
 static void write_concat(const evaluation *e, const bf_node *node, char *data) {
@@ -134,6 +155,7 @@ static bf_status check_cost(const bf_node *node) {
 
 static bf_status write_node(const evaluation *e, const bf_node *node, void *data) {
   assert(node->kind != BF_NODE_INPUT);
+  if (node->kind == BF_NODE_CALL) return write_call(e, node, data);
   BF_TRY(check_cost(node));
   bf_index_fault fault = {0};
   if (node->kind == BF_NODE_CONCAT)
@@ -156,7 +178,7 @@ static bf_status run_task(evaluation *e, task *t) {
   BF_TRY(write_node(e, node, t->target));
   t->data = t->target;
   if (is_kept) node->data = t->data;
-  bf_node_operands(node, drop_use, e);
+  visit_sources(e, node, drop_use);
   return BF_OK;
 }
 
@@ -167,7 +189,7 @@ static int by_id(const void *left, const void *right) {
 
 // Computes the nodes that have a use so far, and frees the evaluation.
 static bf_status run(evaluation *e) {
-  for (size_t i = 0; i < e->tasks.count; i++) bf_node_operands(e->tasks.items[i]->node, add_use, e);
+  for (size_t i = 0; i < e->tasks.count; i++) visit_sources(e, e->tasks.items[i]->node, add_use);
   if (e->tasks.count) qsort(e->tasks.items, e->tasks.count, sizeof(task *), by_id);
   bf_status status = BF_OK;
   for (size_t i = 0; i < e->tasks.count && !status; i++)

@@ -47,7 +47,7 @@ static bf_node *append(bf_graph *graph, const bf_node *fields) {
   bf_node *node = bf_arena_copy(&graph->arena, fields, sizeof *fields);
   node->id = graph->nodes.count;
   node->origin = graph->origin;
-  node->is_constant = node->kind != BF_NODE_INPUT;
+  node->is_constant = node->kind != BF_NODE_INPUT && node->kind != BF_NODE_CALL;
   bf_node_operands(node, note_constness, node);
   BF_PUSH(graph->nodes, node);
   return node;
@@ -156,6 +156,18 @@ bf_node *bf_concat(bf_graph *graph, bf_node *const *pieces, size_t count, int ax
   assert(bf_shape_count(&fields.shape) >= 0);
   if (bf_shape_count(&fields.shape) == 0) return empty(graph, fields.dtype, &fields.shape);
   return fields.piece_count == 1 ? fields.pieces[0] : intern(graph, &fields);
+}
+
+bf_node *bf_call_node(bf_graph *graph, const struct bf_user_kernel *kernel, const bf_shape *shape,
+                      bf_node *const *inputs, size_t count, bf_node *const *references) {
+  return append(graph,
+                &(bf_node){.kind = BF_NODE_CALL,
+                           .dtype = BF_F32,
+                           .shape = *shape,
+                           .pieces = bf_arena_copy(&graph->arena, (const void *)inputs, count * sizeof(bf_node *)),
+                           .piece_count = count,
+                           .kernel = kernel,
+                           .references = references});
 }
 
 static void mark(bf_node *operand, void *live) { ((bool *)live)[operand->id] = true; }

@@ -1,4 +1,4 @@
-// The graph IR. Every ONNX operator lowers to nodes of five kinds, each of which defines one tensor of a static shape.
+// The graph IR. Every ONNX operator lowers to nodes of a few kinds, each of which defines one tensor of a static shape.
 // Nodes are made in topological order, and the graph owns them.
 #ifndef BF_COMPILER_GRAPH_H
 #define BF_COMPILER_GRAPH_H
@@ -12,6 +12,7 @@ typedef enum bf_node_kind {
   BF_NODE_MAP,       // out[i] = body(i)
   BF_NODE_REDUCE,    // out[i] = body(i, k) combined by `combine` over all k in `over`
   BF_NODE_CONCAT,    // `pieces` side by side along `axis`
+  BF_NODE_CALL,      // what a user's `kernel` makes of `pieces`; see call.h
 } bf_node_kind;
 
 typedef struct bf_node {
@@ -29,6 +30,8 @@ typedef struct bf_node {
   struct bf_node **pieces;
   size_t piece_count;
   bool is_stored;  // a plan keeps this concatenation, and maybe not its pieces, so loads no longer see through it
+  const struct bf_user_kernel *kernel;
+  struct bf_node *const *references;  // for each of the kernel's outputs, an ordinary node of the same values; or NULL
 } bf_node;
 
 // An ONNX node that nodes came from, for messages and reports.
@@ -77,6 +80,9 @@ bf_node *bf_reduce(bf_graph *graph, bf_expr_op combine, bf_dtype dtype, const bf
                    bf_expr body);
 // At least one piece. All have the same dtype, and the same shape but for `axis`.
 bf_node *bf_concat(bf_graph *graph, bf_node *const *pieces, size_t count, int axis);
+// A float32 node that is never constant, and equals no other.
+bf_node *bf_call_node(bf_graph *graph, const struct bf_user_kernel *kernel, const bf_shape *shape,
+                      bf_node *const *inputs, size_t count, bf_node *const *references);
 
 // node[index], and 0 where the index is out of bounds. A load sees through a view (a map that only moves data), and
 // through a concatenation when the index stays in one piece. So reshapes, slices and transposes cost nothing.

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/tensor.h"
+#include "compiler/user_kernel.h"
 
 typedef enum bf_precision { BF_PRECISION_MODEL, BF_PRECISION_TF32, BF_PRECISION_FP16, BF_PRECISION_BF16 } bf_precision;
 typedef enum bf_level { BF_LEVEL_AUTO, BF_LEVEL_0, BF_LEVEL_1, BF_LEVEL_2 } bf_level;
@@ -33,6 +34,7 @@ typedef struct bf_options {
   BF_VECTOR(bf_shape_option) shapes;
   BF_VECTOR(bf_const_option) consts;
   BF_VECTOR(bf_state_option) states;
+  BF_VECTOR(bf_user_kernel) kernels;  // in the order in which they were added
   const char *position;  // the input that says which row of a growing state to write; NULL for "position_ids"
   const char *target;    // NULL for h100
   bf_precision precision;

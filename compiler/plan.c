@@ -8,6 +8,7 @@ static void release_op(bf_op *op) {
   BF_RELEASE(op->locals);
   BF_RELEASE(op->weights);
   BF_RELEASE(op->candidates);
+  BF_RELEASE(op->arguments);
 }
 
 void bf_plan_free(bf_plan *plan) {
@@ -91,6 +92,7 @@ bf_dtype bf_math_dtype(bf_math math) {
 
 void bf_op_places(bf_op *op, bool with_locals, bf_expr_places *out) {
   for (size_t j = 0; with_locals && j < op->locals.count; j++) BF_PUSH(*out, &op->locals.items[j].value);
+  for (size_t j = 0; j < op->arguments.count; j++) BF_PUSH(*out, &op->arguments.items[j]);
   bf_expr *optional[] = {&op->a.value, &op->b.value, &op->v.value, &op->score, &op->live_keys};
   for (size_t j = 0; j < BF_COUNT(optional); j++) {
     if (*optional[j]) BF_PUSH(*out, optional[j]);

@@ -65,10 +65,11 @@ typedef struct bf_operand {
 } bf_operand;
 
 typedef enum bf_op_kind {
-  BF_OP_ROWS,      // stores(row, column); a group of threads shares each reduction that no column changes
-  BF_OP_GEMM,      // accumulator = sum over depth of a(batch, row, depth) * b(batch, column, depth)
-  BF_OP_ATTENTION  // accumulator = sum over key of softmax(score) * v(batch, key, column), where `score` is a function
-                   // of the sum over depth of a(batch, row, depth) * b(batch, key, depth)
+  BF_OP_ROWS,       // stores(row, column); a group of threads shares each reduction that no column changes
+  BF_OP_GEMM,       // accumulator = sum over depth of a(batch, row, depth) * b(batch, column, depth)
+  BF_OP_ATTENTION,  // accumulator = sum over key of softmax(score) * v(batch, key, column), where `score` is a function
+                    // of the sum over depth of a(batch, row, depth) * b(batch, key, depth)
+  BF_OP_CALL        // a user's kernel, with a block for each batch; see passes/calls.h
 } bf_op_kind;
 
 // One candidate implementation of an operator: an rKernel with its parameters.
@@ -116,6 +117,9 @@ typedef struct bf_op {
   bool zero_empty_rows;                  // a row whose softmax is NaN gives zeros
   bf_expr live_keys;                     // if not NULL, the keys from here up to `cached_keys` do not exist
   int64_t cached_keys;
+
+  const bf_user_kernel *user;
+  bf_exprs arguments;  // for each of its inputs, a load of every element
 
   bf_node *overwrites;  // a state's input, all of whose readers must be done first
   int wave;             // the longest chain of operators before it

@@ -6,7 +6,7 @@
 
 enum { DESCRIBED_NODES = 3 };
 
-static const char *const kind_names[] = {"rows", "gemm", "attention"};
+static const char *const kind_names[] = {"rows", "gemm", "attention", "user"};
 
 static int by_value(const void *a, const void *b) {
   return (*(const size_t *)a > *(const size_t *)b) - (*(const size_t *)a < *(const size_t *)b);
@@ -38,6 +38,10 @@ void bf_kernel_name(bf_text *text, const bf_op *op) { bf_candidate_name(text, op
 
 void bf_candidate_name(bf_text *text, const bf_op *op, const bf_kernel *kernel) {
   static const char *const math_names[] = {"tf32x3", "tf32", "f16", "bf16"};
+  if (op->user) {
+    bf_text_printf(text, "user_%s", op->user->name);
+    return;
+  }
   if (op->kind == BF_OP_ROWS && op->rows == 1 && kernel->group == BF_THREADS) {
     bf_text_printf(text, "map_%" PRId64, kernel->columns);
     return;
@@ -80,6 +84,7 @@ static void print_op(bf_text *text, const bf_op *op) {
     bf_text_printf(text, "  local %%%zu", op->locals.items[j].node->id);
     print_named(text, "value", op->locals.items[j].value);
   }
+  for (size_t j = 0; j < op->arguments.count; j++) print_named(text, "argument", op->arguments.items[j]);
   print_named(text, op->a.resident ? "resident a" : "a", op->a.value);
   print_named(text, "b", op->b.value);
   print_named(text, "score", op->score);

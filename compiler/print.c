@@ -4,6 +4,7 @@
 
 #include "compiler/rewrite.h"
 #include "compiler/scalar.h"
+#include "compiler/user_kernel.h"
 
 typedef struct printer {
   bf_text *text;
@@ -99,7 +100,7 @@ void bf_expr_print(bf_text *text, bf_expr expr) {
 }
 
 static void print_node(bf_text *text, const bf_graph *graph, const bf_node *node) {
-  static const char *const kinds[] = {"input", "constant", "map", "reduce", "concat"};
+  static const char *const kinds[] = {"input", "constant", "map", "reduce", "concat", "call"};
   bf_text_printf(text, "%%%zu: %s", node->id, bf_dtype_name(node->dtype));
   bf_shape_print(text, &node->shape);
   bf_text_printf(text, " = %s ", kinds[node->kind]);
@@ -110,6 +111,7 @@ static void print_node(bf_text *text, const bf_graph *graph, const bf_node *node
   }
   if (node->body) bf_expr_print(text, node->body);
   if (node->kind == BF_NODE_CONCAT) bf_text_printf(text, "axis %d", node->axis);
+  if (node->kernel) bf_text_quote(text, node->kernel->name);
   for (size_t j = 0; j < node->piece_count; j++) bf_text_printf(text, " %%%zu", node->pieces[j]->id);
   if (node->origin) {
     bf_text_printf(text, "  // %s ", graph->origins.items[node->origin].op);

@@ -6,11 +6,14 @@
 
 // Shared memory, as kernels/task.cuh and kernels/rows.cuh lay it out: the task records, and a group's scratch.
 enum { BF_BODY_SHARED = 1024, BF_GROUP_SHARED = 2048 };
+// Where kernels/user.cuh starts a user's shared variables.
+enum { BF_USER_SHARED = BF_BODY_SHARED + 128 };
 
 // Each appends at least one candidate for an operator of its kind.
 void bf_rows_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out);
 void bf_gemm_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out);
 void bf_attention_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out);
+void bf_call_candidates(const bf_plan *plan, bf_op *op, bf_kernels *out);
 
 // The most columns in a tile of the attention.
 int64_t bf_attention_columns(const bf_op *op);

@@ -2,6 +2,7 @@
 //
 // It goes from the outputs back, so all the uses of a node are known when its turn comes. A node is inlined unless
 // that repeats much work, or makes a root that no kernel runs well.
+#include "passes/calls.h"
 #include "passes/contraction.h"
 #include "passes/passes.h"
 
@@ -44,6 +45,7 @@ typedef struct inliner {
   node_facts *nodes;
   BF_VECTOR(root_facts) roots;
   const bf_node *current;
+  bf_table call_weights;
 } inliner;
 
 static void note_operand(bf_node *operand, void *context) {
@@ -158,7 +160,25 @@ static void add_state_roots(inliner *in, const bf_state *state) {
   add_copy(in, fresh, held, (bf_shape){0}, false);
 }
 
+// An argument's copy joins the operator that makes the values, where it can.
+static void add_call_roots(inliner *in, bf_node *call) {
+  bf_node *arguments[BF_MAX_USER_TENSORS];
+  bool copied[BF_MAX_USER_TENSORS];
+  for (size_t j = 0; j < call->piece_count; j++)
+    arguments[j] = bf_call_argument(in->plan, &in->call_weights, call->pieces[j], &copied[j]);
+  size_t root = add_root(in, bf_call_root(in->plan, call, arguments));
+  const bf_op *op = in->plan->roots.items[root].product;
+  for (size_t j = 0; j < op->arguments.count; j++) {
+    add_uses(in, op->arguments.items[j], (use){.root = root, .feeds_product = true});
+    if (copied[j]) add_copy(in, call->pieces[j], arguments[j], (bf_shape){0}, true);
+  }
+}
+
 static void make_root(inliner *in, bf_node *node) {
+  if (node->kind == BF_NODE_CALL) {
+    add_call_roots(in, node);
+    return;
+  }
   if (node->kind == BF_NODE_CONCAT) {
     node->is_stored = true;
     add_copy(in, node, node, (bf_shape){0}, true);
@@ -206,6 +226,7 @@ static bool belongs_to_producer(const inliner *in, const bf_node *node, const us
 static bool should_inline(const inliner *in, const bf_node *node) {
   const node_facts *facts = &in->nodes[node->id];
   if (bf_cache_of(in->plan, node)) return true;  // copying a cache would cost more than all else
+  if (node->kind == BF_NODE_CALL) return false;
   if (in->plan->products.items[node->id] || facts->uses.count > MAX_USES) return false;
   if (node->piece_count > MAX_SELECTED_PIECES) return false;
   int64_t total = 0;
@@ -278,5 +299,6 @@ bf_status bf_inline_pass(bf_plan *plan) {
   finish_roots(&in);
   free(in.nodes);
   BF_RELEASE(in.roots);
+  bf_table_free(&in.call_weights);
   return BF_OK;
 }

@@ -75,6 +75,7 @@ bf_status bf_narrow_pass(bf_plan *plan) {
     const verdict *v = &verdicts[id];
     if (!buffer || buffer->dtype != BF_F32 || (buffer->place != BF_IN_ARENA && !bf_cache_of(plan, buffer->node)))
       continue;
+    if (buffer->node->kind == BF_NODE_CALL) continue;  // its kernel stores float32
     if (v->wanted && !v->decides && (v->read_whole || !v->read_wide)) buffer->dtype = v->wanted;
   }
   free(verdicts);

@@ -67,6 +67,7 @@ static void find_candidates(const bf_plan *plan, choice *c, int width) {
   if (c->op->kind == BF_OP_ROWS) bf_rows_candidates(plan, c->op, &c->op->candidates);
   if (c->op->kind == BF_OP_GEMM) bf_gemm_candidates(plan, c->op, &c->op->candidates);
   if (c->op->kind == BF_OP_ATTENTION) bf_attention_candidates(plan, c->op, &c->op->candidates);
+  if (c->op->kind == BF_OP_CALL) bf_call_candidates(plan, c->op, &c->op->candidates);
   assert(c->op->candidates.count > 0);
   find_fastest(c, width);
   consider_own_launch(plan, c, width);

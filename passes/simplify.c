@@ -130,10 +130,17 @@ static bf_node *rebuild_concat(simplifier *s, const bf_node *old) {
   return node;
 }
 
+static bf_node *rebuild_call(simplifier *s, const bf_node *old) {
+  bf_node *inputs[BF_MAX_USER_TENSORS];
+  for (size_t j = 0; j < old->piece_count; j++) inputs[j] = s->rebuilt[old->pieces[j]->id];
+  return bf_call_node(s->graph, old->kernel, &old->shape, inputs, old->piece_count, old->references);
+}
+
 static bf_node *rebuild(simplifier *s, bf_node *node) {
   if (node->is_constant || node->kind == BF_NODE_INPUT) return node;
   s->graph->origin = node->origin;
   if (node->kind == BF_NODE_CONCAT) return rebuild_concat(s, node);
+  if (node->kind == BF_NODE_CALL) return rebuild_call(s, node);
   bf_rewriter rewriter = {.graph = s->graph, .load = load_rebuilt, .context = s};
   bf_expr body = bf_rewrite(&rewriter, node->body);
   bf_rewriter_free(&rewriter);

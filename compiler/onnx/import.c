@@ -5,6 +5,7 @@
 #include "compiler/onnx/scope.h"
 #include "compiler/onnx/survey.h"
 #include "compiler/onnx/types.h"
+#include "compiler/onnx/user.h"
 
 static bf_value *make_inputs(bf_importer *importer) {
   const bf_onnx_graph *source = &importer->model->graph;
@@ -54,6 +55,7 @@ static bf_status try_import(bf_importer *importer) {
     BF_PUSH(graph->files, importer->tensors.files.items[--importer->tensors.files.count]);
   bf_tensor_source_free(&importer->tensors);
   bf_table_free(&importer->loaded);
+  bf_table_free(&importer->convolutions);
   bf_arena_free(&importer->scratch);
   return status;
 }
@@ -70,14 +72,23 @@ static bf_status check_model(bf_onnx_model *model, bf_survey survey) {
   return BF_OK;
 }
 
+static bf_survey without_supplied(bf_survey survey, const bf_options *options) {
+  size_t kept = 0;
+  for (size_t i = 0; i < survey.count; i++)
+    if (!bf_user_supplies(options, survey.items[i].first->domain, survey.items[i].first->op))
+      survey.items[kept++] = survey.items[i];
+  survey.count = kept;
+  return survey;
+}
+
 static bf_status import_model(bf_onnx_model *model, const bf_options *options, bf_graph *graph) {
-  const bf_survey survey = bf_survey_model(model);
+  const bf_survey survey = without_supplied(bf_survey_model(model), options);
   BF_TRY(check_model(model, survey));
   bf_bound_inputs inputs = {0};
   BF_TRY(bf_bind_inputs(model, options, &inputs));
   bool *promoted = bf_arena_alloc(&model->arena, inputs.count, sizeof *promoted);
   for (;;) {
-    bf_importer importer = {.model = model, .graph = graph, .inputs = inputs, .promoted = promoted};
+    bf_importer importer = {.model = model, .options = options, .graph = graph, .inputs = inputs, .promoted = promoted};
     bf_status status = try_import(&importer);
     if (!status || (!importer.wants_retry && !importer.met_unsupported)) return status;
     bf_status_free(status);

@@ -3,6 +3,7 @@
 #include "compiler/lower/table.h"
 #include "compiler/onnx/names.h"
 #include "compiler/onnx/types.h"
+#include "compiler/onnx/user.h"
 
 // Inlining and unrolling can multiply a small file without bound.
 #ifdef BF_FUZZING  // where reaching the real limits takes a minute
@@ -105,6 +106,7 @@ static bf_status apply_operator(bf_op *op) {
   bf_importer *importer = op->scope->importer;
   op->opset = bf_onnx_opset_version(importer->model, op->scope->function, node->domain);
   const bf_operator *row = bf_operator_find(node->domain, node->op, op->opset);
+  if (!row && bf_user_supplies(importer->options, node->domain, node->op)) return bf_user_lower(op);
   const bf_node *data = row && row->shape_from_data ? op->inputs[row->max_inputs - 1] : NULL;
   if (!row || (data && !data->is_constant)) {
     importer->met_unsupported = true;
@@ -178,6 +180,7 @@ static bf_status lower_node(bf_scope *scope, const bf_onnx_node *node, bf_arena 
   }
   while (op.input_count && op.input_values[op.input_count - 1].kind == BF_VALUE_ABSENT) op.input_count--;
   BF_TRY(callee ? call_function(&op, callee) : apply_operator(&op));
+  bf_user_replace(&op);
   for (int i = 0; i < op.output_count; i++)
     if (*node->outputs.items[i]) bind(scope, node->outputs.items[i], (binding){.value = op.output_values[i]});
   return BF_OK;

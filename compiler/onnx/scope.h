@@ -9,10 +9,12 @@
 // The state of one try at an import.
 typedef struct bf_importer {
   bf_onnx_model *model;
+  const bf_options *options;
   bf_graph *graph;
   bf_arena scratch;
   bf_tensor_source tensors;
-  bf_table loaded;  // the value of each bf_onnx_tensor that was read
+  bf_table loaded;        // the value of each bf_onnx_tensor that was read
+  bf_table convolutions;  // by node id, for users' kernels that fuse one with a Relu
   bf_bound_inputs inputs;
   bool *promoted;  // for each of `inputs`: its `if_needed` value turned out to be needed
   size_t lowered_count;
