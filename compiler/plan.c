@@ -90,6 +90,8 @@ bf_dtype bf_math_dtype(bf_math math) {
   return math == BF_MATH_BF16 ? BF_BF16 : BF_F32;
 }
 
+int bf_chunk_elements(const bf_op *op) { return BF_VECTOR_BYTES / (int)bf_dtype_size(bf_math_dtype(op->math)); }
+
 void bf_op_places(bf_op *op, bool with_locals, bf_expr_places *out) {
   for (size_t j = 0; with_locals && j < op->locals.count; j++) BF_PUSH(*out, &op->locals.items[j].value);
   for (size_t j = 0; j < op->arguments.count; j++) BF_PUSH(*out, &op->arguments.items[j]);

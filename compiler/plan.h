@@ -216,6 +216,8 @@ bf_expr bf_buffer_offset(const bf_plan *plan, const bf_buffer *buffer, const bf_
 
 // The type in which the tensor cores' operands are held.
 bf_dtype bf_math_dtype(bf_math math);
+// How many elements of the operator's operands make 16 bytes.
+int bf_chunk_elements(const bf_op *op);
 
 // Appends the address of each of the operator's expressions, store indices included. Those of its locals come only
 // `with_locals`.

@@ -60,7 +60,7 @@ static bf_shape shape_of(const bf_shape *space, const int *order, uint64_t mask)
 }
 
 // Makes the variable in `slot` walk the axes in `mask`, whose own variables start at `first_slot`. Returns its extent.
-static int64_t bind(bf_rewriter *rewriter, int slot, const bf_shape *space, const int *order, uint64_t mask,
+static int64_t walk(bf_rewriter *rewriter, int slot, const bf_shape *space, const int *order, uint64_t mask,
                     int first_slot) {
   bf_pool *pool = &rewriter->graph->pool;
   bf_shape shape = shape_of(space, order, mask);
@@ -147,15 +147,15 @@ static bool runs_down_rows(const bf_plan *plan, const bf_op *op) {
 static void flatten(bf_plan *plan, bf_op *op) {
   bf_rewriter rewriter = {.graph = plan->graph};
   uint64_t batch_axes = ~(op->row_axes | op->column_axes);
-  op->batches = bind(&rewriter, BF_VAR_BATCH, &op->space, op->order, batch_axes, BF_SLOT_OUTPUT);
-  op->rows = bind(&rewriter, BF_VAR_ROW, &op->space, op->order, op->row_axes, BF_SLOT_OUTPUT);
-  op->columns = bind(&rewriter, BF_VAR_COLUMN, &op->space, op->order, op->column_axes, BF_SLOT_OUTPUT);
+  op->batches = walk(&rewriter, BF_VAR_BATCH, &op->space, op->order, batch_axes, BF_SLOT_OUTPUT);
+  op->rows = walk(&rewriter, BF_VAR_ROW, &op->space, op->order, op->row_axes, BF_SLOT_OUTPUT);
+  op->columns = walk(&rewriter, BF_VAR_COLUMN, &op->space, op->order, op->column_axes, BF_SLOT_OUTPUT);
   if (op->kind == BF_OP_GEMM) {
     int order[BF_MAX_RANK];
     for (int axis = 0; axis < BF_MAX_RANK; axis++) order[axis] = axis;
     bf_expr load = bf_main_load_in(plan, op->a.value, bf_varying_axes(&op->over) << BF_SLOT_REDUCED);
     if (load) follow_load(plan, load, BF_SLOT_REDUCED, order, op->over.rank);
-    bind(&rewriter, BF_VAR_DEPTH, &op->over, order, ~(uint64_t)0, BF_SLOT_REDUCED);
+    walk(&rewriter, BF_VAR_DEPTH, &op->over, order, ~(uint64_t)0, BF_SLOT_REDUCED);
   }
   bf_op_rewrite(op, &rewriter);
   bf_rewriter_free(&rewriter);

@@ -11,7 +11,7 @@ static void choose_loader(const bf_plan *plan, const bf_op *op, bf_operand *oper
   bf_expr value = operand->value;
   if (!value) return;
   bf_dtype dtype = bf_math_dtype(op->math);
-  int chunk = BF_VECTOR_BYTES / (int)bf_dtype_size(dtype);
+  int chunk = bf_chunk_elements(op);
   bf_expr load = bf_operand_load(value);
   bool by_rows = load == value || (load && !operand->resident && !(value->args[0]->vars & BF_BIT(run_slot)));
   operand->constant = bf_is_constant_expr(value);

@@ -27,14 +27,12 @@ static bf_node *packed_node(packer *p, bf_node *source, const bf_shape *shape, c
   return node;
 }
 
-static int chunk_elements(const bf_op *op) { return BF_VECTOR_BYTES / (int)bf_dtype_size(bf_math_dtype(op->math)); }
-
 // A GEMM's weights become [batch][column][depth], in the kernel's own order of depth, with rows padded for copying.
 static void pack_matrix(packer *p, bf_op *op) {
   bf_pool *pool = &p->graph->pool;
   bf_expr value = op->b.value;
   if (value->op != BF_LOAD || !bf_is_constant_expr(value)) return;
-  int64_t width = bf_round_up(op->depth, chunk_elements(op));
+  int64_t width = bf_round_up(op->depth, bf_chunk_elements(op));
   bf_shape shape = {3, {value->vars & BF_BIT(BF_VAR_BATCH) ? op->batches : 1, op->columns, width}};
   int64_t count = bf_shape_count(&shape);
   if (count < 0 || count > 2 * bf_shape_count(&value->node->shape) + PACKING_SLACK) return;

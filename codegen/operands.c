@@ -1,0 +1,153 @@
+#include "codegen/operands.h"
+
+#include <inttypes.h>
+
+enum { NORM_RUN = 4, MAX_NORM_ROWS = 4, MAX_NORM_ELEMENTS = 48 };
+
+// The elements of chunk `chunk` of a row, with zeros past its end and where `row_gate` is false.
+static void chunk_lanes(bf_writer *w, const bf_matrix *m, bf_expr value, bf_expr row_gate, bf_expr *lanes) {
+  int width = bf_chunk_elements(w->op);
+  bf_expr chunk = bf_variable(w, m->run_slot, "chunk", bf_round_up(m->operand->width, m->tile_width) / width);
+  for (int j = 0; j < width; j++) {
+    bf_expr at = bf_affine(w->pool, chunk, width, j);
+    bf_expr gate = bf_binary(w->pool, BF_AND, row_gate, bf_within(w->pool, at, 0, m->operand->width));
+    lanes[j] = bf_zero_unless(w->graph, gate, bf_lane(w, value, m->run_slot, at, gate));
+  }
+}
+
+static void write_tile_store(bf_writer *w, const bf_expr *lanes, int count, const char *guard, const char *to) {
+  bf_dtype dtype = bf_math_dtype(w->op->math);
+  bf_expr values[BF_MAX_LANES];
+  for (int j = 0; j < count; j++) values[j] = bf_unrounded(lanes[j], dtype);
+  bf_compute(w, values, (size_t)count);
+  bf_text text = {0};
+  for (int j = 0; j < count; j++) bf_text_printf(&text, ", %s", bf_narrowed(w, dtype, values[j]));
+  bf_line(w, "%sbf_store(bf_shared_at<%s>(%s)%s);", guard, bf_memory_type(dtype), to, bf_text_string(&text));
+  bf_text_free(&text);
+}
+
+static void write_chunk(bf_writer *w, const bf_matrix *m, bf_expr value, bf_expr inside, bool copied) {
+  bf_expr lanes[BF_MAX_LANES] = {0};
+  chunk_lanes(w, m, value, inside, lanes);
+  if (!copied || !lanes[0] || lanes[0]->op != BF_LOAD) {
+    write_tile_store(w, lanes, bf_chunk_elements(w->op), "", "to");
+    return;
+  }
+  bf_compute(w, lanes[0]->args, 2);
+  bf_line(w, "bf_copy(to, %s, %s, %s);", bf_array_of(w, lanes[0]->node)->name, bf_name(w, lanes[0]->args[1]),
+          bf_name(w, lanes[0]->args[0]));
+}
+
+void bf_write_streamed(bf_writer *w, const bf_matrix *m) {
+  const bf_operand *operand = m->operand;
+  bool mixed = operand->copied && operand->value->op == BF_SELECT;
+  bf_open(w, "const auto %s = bf_moves<%s%s%s>([&](u32 to, int batch, int row, int chunk)", m->name,
+          operand->copied && !mixed ? "BF_COPIED" : "BF_COMPUTED", operand->across ? " | BF_ACROSS" : "",
+          operand->constant ? " | BF_CONSTANT" : "");
+  bf_expr row = bf_variable(w, m->row_slot, "row", bf_round_up(m->rows, m->tile_rows));
+  bf_expr inside = bf_within(w->pool, row, 0, m->rows);
+  bf_expr value = bf_lane(w, bf_lower(w, operand->value, NULL), m->row_slot, row, inside);
+  if (mixed && value->op == BF_SELECT) {  // rows past the end take the copy too, which fills them with zeros
+    bf_expr copies = bf_binary(w->pool, BF_OR, value->args[0], bf_unary(w->pool, BF_NOT, inside));
+    bf_compute(w, &copies, 1);
+    bf_open(w, "if (%s)", bf_name(w, copies));
+    write_chunk(w, m, value->args[1], inside, true);
+    bf_line(w, "return;");
+    bf_close(w, "");
+    value = value->args[2];
+  }
+  write_chunk(w, m, value, inside, operand->copied && !mixed);
+  bf_close(w, ");");
+}
+
+// A norm. Each warp takes a few rows at once, and keeps them in registers from the first pass to the last.
+static void write_norm_rows(bf_writer *w, const bf_matrix *m, bf_expr value, int rows, int64_t turns) {
+  bf_expr first = bf_variable(w, m->row_slot, "row", bf_round_up(m->rows, m->tile_rows));
+  bf_line(w, "const int row = first_row + down + %d * group.row;", rows);
+  bf_expr values[MAX_NORM_ROWS];
+  bf_exprs lanes = {0};
+  for (int r = 0; r < rows; r++) {
+    bf_expr row = bf_binary(w->pool, BF_MIN, bf_affine(w->pool, first, 1, r), bf_int(w->pool, m->rows - 1));
+    values[r] = bf_lane(w, value, m->row_slot, row, NULL);
+    for (int64_t j = 0; j < turns * NORM_RUN; j++) {
+      bf_expr at = bf_affine(w->pool, bf_own_run(w, j / NORM_RUN), NORM_RUN, j % NORM_RUN);
+      bf_expr gate = bf_within(w->pool, at, 0, m->operand->width);
+      BF_PUSH(lanes, bf_zero_unless(w->graph, gate, bf_lane(w, values[r], m->run_slot, at, gate)));
+    }
+  }
+  bf_start_loads(w, lanes.items, lanes.count);
+  bf_compute_shared(w, values, (size_t)rows, m->run_slot);
+  int64_t padded = bf_round_up(m->operand->width, m->tile_width) / NORM_RUN;
+  for (int64_t run = 0; run < rows * turns; run++) {
+    int64_t ahead = run % turns * w->group.threads;
+    const char *guard = bf_arena_printf(&w->arena, "if (group.lane < %" PRId64 ") ", padded - ahead);
+    const char *to = bf_arena_printf(
+        &w->arena, "kernel::resident_at(row - first_row + %" PRId64 ", %d * (group.lane + %" PRId64 "))", run / turns,
+        NORM_RUN, ahead);
+    write_tile_store(w, lanes.items + run * NORM_RUN, NORM_RUN, padded - ahead < w->group.threads ? guard : "", to);
+  }
+  BF_RELEASE(lanes);
+}
+
+// How many loads differ for every element.
+static int64_t streams(bf_expr value, const bf_matrix *m) {
+  bf_exprs loads = {0};
+  bf_expr_find(value, BF_LOAD, &loads);
+  uint64_t both = BF_BIT(m->row_slot) | BF_BIT(m->run_slot);
+  int64_t count = 0;
+  for (size_t j = 0; j < loads.count; j++) count += (loads.items[j]->vars & both) == both;
+  BF_RELEASE(loads);
+  return bf_max(count, 1);
+}
+
+static bool write_resident_norm(bf_writer *w, const bf_matrix *m) {
+  int64_t runs = bf_round_up(m->operand->width, m->tile_width) / NORM_RUN;
+  int threads = runs > 16 ? 32 : 16;
+  int64_t turns = bf_ceil_div(runs, threads);
+  bf_expr value = bf_lower(w, m->operand->value, NULL);
+  if (m->operand->across || m->operand->width % NORM_RUN ||
+      !bf_fits_registers(w, &value, 1, m->run_slot, m->operand->width, turns * NORM_RUN))
+    return false;
+  int groups = BF_THREADS / threads;
+  int rows = (int)bf_min(MAX_NORM_ROWS, bf_max(1, MAX_NORM_ELEMENTS / (turns * NORM_RUN * streams(value, m))));
+  while (m->tile_rows / groups % rows) rows--;
+  w->group = (bf_group){.threads = threads, .run_width = NORM_RUN};
+  bf_open(w, "const auto %s = bf_moves<BF_RESIDENT>([&](int batch, int first_row)", m->name);
+  bf_line(w, "const bf_group<%d, false, kernel::RESIDENT_END> group;", threads);
+  bf_line(w, "#pragma unroll 1");
+  bf_open(w, "for (int down = 0; down < %" PRId64 "; down += %d)", m->tile_rows, groups * rows);
+  write_norm_rows(w, m, value, rows, turns);
+  bf_close(w, "");
+  bf_close(w, ");");
+  return true;
+}
+
+void bf_write_resident(bf_writer *w, const bf_matrix *m) {
+  if (write_resident_norm(w, m)) return;
+  int64_t chunks = bf_round_up(m->operand->width, m->tile_width) / bf_chunk_elements(w->op);
+  int64_t threads = m->operand->across ? 1 : bf_min(chunks & -chunks, 8);  // 8 chunks are all the banks
+  int at_once = (int)bf_min(m->tile_rows & -m->tile_rows, BF_THREADS / threads);
+  w->group = (bf_group){.threads = BF_THREADS / at_once, .across = m->operand->across};
+  bf_open(w, "const auto %s = bf_moves<BF_RESIDENT>([&](int batch, int first_row)", m->name);
+  bf_line(w, "const bf_group<%d, %s, kernel::RESIDENT_END> group;", w->group.threads,
+          w->group.across ? "true" : "false");
+  bf_line(w, "#pragma unroll 1");
+  bf_open(w, "for (int down = 0; down < %" PRId64 "; down += %d)", m->tile_rows, at_once);
+  bf_variable(w, m->row_slot, "row", m->rows);
+  bf_line(w, "const int row = min(first_row + down + group.row, %" PRId64 ");", m->rows - 1);
+  bf_expr value = bf_lower(w, m->operand->value, NULL);
+  bf_compute_shared(w, &value, 1, m->run_slot);
+  bf_expr lanes[BF_MAX_LANES];
+  chunk_lanes(w, m, value, bf_bool(w->pool, true), lanes);
+  int64_t turns = bf_ceil_div(chunks, w->group.threads);
+  bf_line(w, "#pragma unroll %" PRId64, bf_unroll_factor(turns, lanes, (size_t)bf_chunk_elements(w->op)));
+  bf_open(w, "for (int turn = 0; turn < %" PRId64 "; turn++)", turns);
+  bf_line(w, "const int chunk = %d * turn + group.lane;", w->group.threads);
+  if (chunks % w->group.threads) bf_line(w, "if (chunk >= %" PRId64 ") break;", chunks);
+  write_tile_store(
+      w, lanes, bf_chunk_elements(w->op), "",
+      bf_arena_printf(&w->arena, "kernel::resident_at(down + group.row, %d * chunk)", bf_chunk_elements(w->op)));
+  bf_close(w, "");
+  bf_close(w, "");
+  bf_close(w, ");");
+}

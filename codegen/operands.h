@@ -1,0 +1,19 @@
+// Writes the code that puts an operand of an mma.sync kernel into shared memory.
+#ifndef BF_CODEGEN_OPERANDS_H
+#define BF_CODEGEN_OPERANDS_H
+
+#include "codegen/writer.h"
+
+// A matrix as the kernel walks it: tiles pad both of its sides.
+typedef struct bf_matrix {
+  const char *name;
+  const bf_operand *operand;
+  int row_slot, run_slot;
+  int64_t rows, tile_rows, tile_width;
+} bf_matrix;
+
+// Each defines a bf_mover with the matrix's name: one that fills a chunk of a stage, or a whole tile at once.
+void bf_write_streamed(bf_writer *w, const bf_matrix *m);
+void bf_write_resident(bf_writer *w, const bf_matrix *m);
+
+#endif
