@@ -80,6 +80,7 @@ def write_ptx(folder):
     """Each of the emulator's test kernels as a file of its own."""
     for ptx in (kernels("programs.cu"), kernels("faults.cu"), cute_ptx()):
         head, *entries = re.split(r"(?=\.visible \.entry)", ptx)
+        head = re.sub(r"\.global .*_ZN.*\n", "", head)  # hundreds of CuTe's empty constants
         for entry in filter(lambda entry: len(entry) < 20000, entries):
             (folder / re.search(r"entry (\w+)", entry)[1]).write_text(re.sub(r"//.*|(?<=\n)\s+", "", head + entry))
     for index, (text, signature, _) in enumerate(ROWS):
