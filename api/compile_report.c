@@ -32,6 +32,9 @@ static cJSON *kernel_report(const bf_plan *plan, const bf_op *op) {
   cJSON_AddStringToObject(kernel, "choice", op->resource_efficient ? "resource-efficient" : "fastest");
   add_count(kernel, "wave", op->wave);
   add_time(kernel, "predicted_task_us", op->kernel.task_us);
+  cJSON_AddBoolToObject(kernel, "measured", op->kernel.measured);
+  cJSON_AddBoolToObject(kernel, "own_launch", op->own_launch);
+  if (op->signature) cJSON_AddStringToObject(kernel, "signature", op->signature);
   return kernel;
 }
 

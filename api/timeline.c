@@ -70,17 +70,26 @@ static void print_trace(const bf_model *model, const bf_task_stamps *stamps, bf_
   bf_text_printf(text, "\n]}\n");
 }
 
-bf_status bf_timeline_draft(const bf_session *session, const char *path, bf_draft *draft) {
+bf_status bf_timeline_read(const bf_session *session, bf_task_stamps **out) {
   const bf_model *model = session->model;
-  *draft = (bf_draft){0};
+  *out = NULL;
   BF_TRY(bf_timeline_expect(model));
   const size_t count = model->bfm.artifact.task_count;
   bf_task_stamps *stamps = bf_alloc(count, sizeof *stamps);
   const bf_cu_address from = session->slots[BF_SLOT_CONTROL] + model->bfm.artifact.timeline_offset;
   bf_status status = bf_device_read(model->device, stamps, (const void *)(uintptr_t)from, count * sizeof *stamps);
+  if (status) free(stamps);
+  *out = status ? NULL : stamps;
+  return status;
+}
+
+bf_status bf_timeline_draft(const bf_session *session, const char *path, bf_draft *draft) {
+  *draft = (bf_draft){0};
+  bf_task_stamps *stamps = NULL;
+  BF_TRY(bf_timeline_read(session, &stamps));
   bf_text text = {0};
-  if (!status) print_trace(model, stamps, &text);
-  if (!status) status = bf_draft_write(path, &(bf_bytes){text.chars, text.length}, 1, draft);
+  print_trace(session->model, stamps, &text);
+  bf_status status = bf_draft_write(path, &(bf_bytes){text.chars, text.length}, 1, draft);
   bf_text_free(&text);
   free(stamps);
   return status;

@@ -3,10 +3,13 @@
 #define BF_API_TIMELINE_H
 
 #include "base/file.h"
+#include "runtime/artifact.h"
 
 // Fails unless the model was compiled with a timeline.
 BF_MUST_USE bf_status bf_timeline_expect(const bf_model *model);
 // For the session's last run, which has ended. The caller commits or discards *draft.
 BF_MUST_USE bf_status bf_timeline_draft(const bf_session *session, const char *path, bf_draft *draft);
+// The last run's stamps, one for each task. The caller frees *out, which is NULL after a failure.
+BF_MUST_USE bf_status bf_timeline_read(const bf_session *session, bf_task_stamps **out);
 
 #endif

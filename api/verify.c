@@ -245,6 +245,22 @@ static bf_status run_trial(const char *model_path, const char *set, const bf_ver
   return status;
 }
 
+bf_status bf_verify_reference(const char *path, const bf_verify_options *options, bf_arena *arena,
+                              bf_tensor_list *inputs, bf_tensor_list *expected) {
+  trial t = {.options = options, .model_path = path, .arena = *arena, .inputs = *inputs, .expected = *expected};
+  for (size_t i = 0; i < options->inputs->count; i++) BF_PUSH(t.inputs, options->inputs->items[i]);
+  bf_graph_init(&t.graph);
+  bf_status status = bf_import(path, options->compile, &t.graph);
+  if (!status) status = evaluate(&t);
+  for (size_t i = 0; i < t.inputs.count; i++)
+    t.inputs.items[i].name = bf_arena_printf(&t.arena, "%s", t.inputs.items[i].name);
+  bf_graph_free(&t.graph);
+  *arena = t.arena;
+  *inputs = t.inputs;
+  *expected = t.expected;
+  return status;
+}
+
 static bf_status verify_case(const char *folder, const bf_verify_options *options, verdict *v) {
   if (options->inputs->count)
     return bf_bad_input("%s: a test case has inputs of its own. Drop --input, or name the .onnx file.", folder);

@@ -15,4 +15,9 @@ typedef struct bf_verify_options {
 // values are wrong, which is a status of BF_CODE_FAILED.
 BF_MUST_USE bf_status bf_verify(const char *path, const bf_verify_options *options, cJSON *report);
 
+// Appends an ONNX model's inputs, given or random, and the reference evaluator's outputs for them, which have no names.
+// Their values go in `arena`.
+BF_MUST_USE bf_status bf_verify_reference(const char *path, const bf_verify_options *options, bf_arena *arena,
+                                          bf_tensor_list *inputs, bf_tensor_list *expected);
+
 #endif

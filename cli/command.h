@@ -29,7 +29,10 @@ typedef struct bf_request {
   bf_run_options run;
   bf_tensor_list inputs, consts;
   double tolerance;  // negative if none was given
-  int runs;          // 0 if none was given
+  double budget;     // in seconds; 0 if none was given
+  bool again, predict;
+  int candidates;
+  int runs;  // 0 if none was given
 } bf_request;
 
 typedef struct bf_command {
@@ -44,7 +47,8 @@ typedef struct bf_command {
 } bf_command;
 
 extern const bf_command bf_command_compile, bf_command_run, bf_command_verify, bf_command_bench, bf_command_inspect;
-extern const bf_command bf_command_db_list, bf_command_db_add, bf_command_db_export, bf_command_db_import;
+extern const bf_command bf_command_db_list, bf_command_db_add, bf_command_db_tune, bf_command_db_export,
+    bf_command_db_import;
 
 // Reads the words after the command's name, and the tensors that they name. The caller frees *request, after a failure
 // too.
@@ -74,5 +78,7 @@ void bf_print_tensor(const cJSON *tensor);
 void bf_print_plan(const cJSON *plan);
 // Prints how many rows each of the kernel DB's tables has. The report gives the rows or their numbers.
 void bf_print_db_counts(const cJSON *report);
+// Prints the level, the vEUs and the time of a row of "models".
+void bf_print_db_model(const cJSON *row);
 
 #endif

@@ -80,13 +80,17 @@ static void print(bf_request *request, const cJSON *report) {
   bf_print_db_counts(report);
   for (row = records->child; row; before = row, row = row->next) print_record(request, row, before);
   cJSON_ArrayForEach(row, cJSON_GetObjectItem(report, "models")) {
-    printf("%s: model %s: level %s", bf_json_string(row, "target"), shown(request, row, "name"),
-           bf_json_string(row, "level"));
-    if (bf_json_number(row, "veus") > 0) printf(" on %.0f vEUs", bf_json_number(row, "veus"));
-    printf(", %.2f us measured\n", bf_json_number(row, "time_us"));
+    printf("%s: model %s: ", bf_json_string(row, "target"), shown(request, row, "name"));
+    bf_print_db_model(row);
   }
   cJSON_ArrayForEach(row, cJSON_GetObjectItem(report, "user_kernels"))
       printf("user kernel %s, for %s\n", shown(request, row, "name"), shown(request, row, "op_type"));
+}
+
+void bf_print_db_model(const cJSON *row) {
+  printf("level %s", bf_json_string(row, "level"));
+  if (bf_json_number(row, "veus") > 0) printf(" on %.0f vEUs", bf_json_number(row, "veus"));
+  printf(", %.2f us measured\n", bf_json_number(row, "time_us"));
 }
 
 void bf_print_db_counts(const cJSON *report) {

@@ -148,6 +148,13 @@ static bf_status read_tolerance(bf_request *request, const char *text) {
   return bf_bad_input("give a number that is not negative, for example 1e-3");
 }
 
+static bf_status read_budget(bf_request *request, const char *text) {
+  char *end = NULL;
+  request->budget = strtod(text, &end);
+  if (end > text && !*end && request->budget > 0) return BF_OK;
+  return bf_bad_input("give a number of seconds above 0, for example 120");
+}
+
 #define TEXT_FLAG(function, field)                                   \
   static bf_status function(bf_request *request, const char *text) { \
     request->field = text;                                           \
@@ -173,6 +180,9 @@ COUNT_FLAG(read_veus, compile.veus, MOST_BLOCKS)
 COUNT_FLAG(read_capacity, compile.resource_capacity, MOST_BLOCKS)
 COUNT_FLAG(read_sms, run.emulator.sm_count, MOST_SMS)
 COUNT_FLAG(read_runs, runs, MOST_RUNS)
+COUNT_FLAG(read_candidates, candidates, MOST_BLOCKS)
+SWITCH_FLAG(read_again, again)
+SWITCH_FLAG(read_predict, predict)
 SWITCH_FLAG(read_no_cache, compile.no_cache)
 SWITCH_FLAG(read_check, run.emulator.check)
 SWITCH_FLAG(read_record, compile.timeline)
@@ -212,6 +222,11 @@ const bf_flag bf_flags[] = {
     {"--sms", "N", BF_FLAGS_DEVICE, read_sms, "emulate a GPU with this many SMs (default: the target's)"},
     {"--runs", "N", BF_FLAGS_RUNS, read_runs, "how often to run the model"},
     {"--timeline", "FILE.json", BF_FLAGS_RUNS, read_timeline, "write a run's rTasks as a trace, for Perfetto"},
+    {"--budget", "SECONDS", BF_FLAGS_TUNE, read_budget, "start no trial after this long (default: 600)"},
+    {"--candidates", "N", BF_FLAGS_TUNE, read_candidates, "how many to try for each operator (default: 8)"},
+    {"--runs", "N", BF_FLAGS_TUNE, read_runs, "timed runs of each trial (default: 50)"},
+    {"--again", NULL, BF_FLAGS_TUNE, read_again, "also time what has been timed before"},
+    {"--predict", NULL, BF_FLAGS_TUNE, read_predict, "write the cost model's times, marked as predicted; needs no GPU"},
     {"--tolerance", "X", BF_FLAGS_TOLERANCE, read_tolerance, "the largest relative L2 error (default: by precision)"},
     {"--json", NULL, BF_FLAGS_COMMON, read_json, "print one JSON object on stdout, and nothing else"},
     {"--help", NULL, BF_FLAGS_COMMON, read_help, "show this help; also -h"},

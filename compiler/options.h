@@ -29,6 +29,8 @@ typedef struct bf_state_option {
   const char *output, *input;
 } bf_state_option;
 
+struct bf_plan;
+
 typedef struct bf_options {
   BF_VECTOR(bf_dim_option) dims;
   BF_VECTOR(bf_shape_option) shapes;
@@ -44,6 +46,9 @@ typedef struct bf_options {
   const char *emit_folder;
   bool no_cache;
   bool timeline;  // the kernels record when each task starts, finishes waiting and ends
+  // For tuning: sees the plan after selection, and may change its kernels. With it the DB's times are not read.
+  void (*steer)(void *context, struct bf_plan *plan);
+  void *steer_context;
 } bf_options;
 
 #endif

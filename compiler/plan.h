@@ -124,6 +124,7 @@ typedef struct bf_op {
   bf_node *overwrites;  // a state's input, all of whose readers must be done first
   int wave;             // the longest chain of operators before it
 
+  const char *signature;  // its key in the kernel DB; NULL if it has no built-in rKernel
   bf_kernels candidates;  // all that the select pass considered; `kernel` is a copy of candidates.items[chosen]
   size_t chosen, fastest;
   bf_kernel kernel;
@@ -245,6 +246,8 @@ void bf_op_describe(bf_text *text, const bf_plan *plan, const bf_op *op);
 
 // Appends the text form of as much of the plan as there is.
 void bf_plan_print(bf_text *text, const bf_plan *plan);
+const char *bf_op_kind_name(bf_op_kind kind);
+const char *bf_math_name(bf_math math);
 // Appends a name such as "gemm_f16_64x32".
 void bf_kernel_name(bf_text *text, const bf_op *op);
 // The same for any of the operator's candidates.

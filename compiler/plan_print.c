@@ -8,6 +8,11 @@ enum { DESCRIBED_NODES = 3 };
 
 static const char *const kind_names[] = {"rows", "gemm", "attention", "user"};
 
+static const char *const math_names[] = {"tf32x3", "tf32", "f16", "bf16"};
+
+const char *bf_op_kind_name(bf_op_kind kind) { return kind_names[kind]; }
+const char *bf_math_name(bf_math math) { return math_names[math]; }
+
 static int by_value(const void *a, const void *b) {
   return (*(const size_t *)a > *(const size_t *)b) - (*(const size_t *)a < *(const size_t *)b);
 }
@@ -37,7 +42,6 @@ void bf_op_describe(bf_text *text, const bf_plan *plan, const bf_op *op) {
 void bf_kernel_name(bf_text *text, const bf_op *op) { bf_candidate_name(text, op, &op->kernel); }
 
 void bf_candidate_name(bf_text *text, const bf_op *op, const bf_kernel *kernel) {
-  static const char *const math_names[] = {"tf32x3", "tf32", "f16", "bf16"};
   if (op->user) {
     bf_text_printf(text, "user_%s", op->user->name);
     return;

@@ -20,11 +20,11 @@ from models import catalogue
 GROUPS = {"pretrained": catalogue.PRETRAINED, "rammer": catalogue.RAMMER}
 WITH_GOALS = ("minilm", "resnet18")
 HEADER = ("model", "precision", "level", "operators", "launches", "stages", "registers", "spill bytes", "tensor cores")
-HEADER_END = ("error", "predicted us", "compile s (CPU)", "emulate s (CPU)", "emulate GiB")
+HEADER_END = ("error", "predicted us", "compile s (CPU)", "again s (CPU)", "emulate s (CPU)", "emulate GiB")
 LEGEND = """
 tensor cores: their share of the matrix FLOPs, counted by the compiler and confirmed in the emulator.
 error: relative L2, against ONNX Runtime. predicted us: the cost model's time on an H100, not a measurement.
-compile and emulate: wall time, CPU time and peak memory on this machine."""
+compile and emulate: wall time, CPU time and peak memory on this machine. again: a second compile."""
 
 
 def tensor_core_share(figures: Figures) -> float:
@@ -40,7 +40,10 @@ def row(figures: Figures) -> list[Any]:
         f"{tensor_core_share(figures):.1%}",
         f"{figures.error:.1e}",
         f"{compiled['predicted_us']:.0f}",
-        *(f"{cost.seconds:.1f} ({cost.cpu_seconds:.1f})" for cost in (figures.compile_cost, figures.run_cost)),
+        *(
+            f"{cost.seconds:.1f} ({cost.cpu_seconds:.1f})"
+            for cost in (figures.compile_cost, figures.again_cost, figures.run_cost)
+        ),
         f"{figures.run_cost.peak_gib:.2f}",
     ]
 
@@ -52,6 +55,7 @@ def missed_goals(figures: Figures) -> list[str]:
         "no register spills": figures.compiled["spill_bytes"] == 0,
         "95% of the matrix FLOPs on tensor cores": tensor_core_share(figures) >= 0.95,
         "compiles in under 30 s": figures.compile_cost.seconds < 30,
+        "compiles again in under a fifth of that": figures.again_cost.seconds < figures.compile_cost.seconds / 5,
         "emulates in under 20 s": figures.run_cost.seconds < 20,
         "emulates in under 2 GiB": figures.run_cost.peak_gib < 2,
     }

@@ -8,6 +8,8 @@
 #define MMA_SYNC_SHARE_OF_PEAK 0.62
 #define MEMORY_SHARE_OF_PEAK 0.85
 #define L2_SHARE_THAT_HOLDS_WEIGHTS 0.6
+// Each task adds signals and polls, so of two equal times the one with fewer tasks wins.
+#define TASK_PENALTY_US 0.001
 
 bf_rates bf_rates_for(const bf_plan *plan, int64_t tasks) {
   const bf_target *target = plan->target;
@@ -74,4 +76,29 @@ int bf_epilogue_width(const bf_op *op) {
 int64_t bf_mean_keys(const bf_op *op) {
   int64_t seen = op->causal_period ? bf_min(op->keys, op->causal_period / 2 + op->causal_offset + 1) : op->keys;
   return bf_ceil_div(seen, op->splits);
+}
+
+int bf_plan_width(const bf_plan *plan) { return (int)bf_min(plan->veus, plan->target->sms); }
+
+double bf_time_alone(const bf_kernel *k, int width) {
+  return bf_task_time(k) * (double)bf_ceil_div(k->tasks, width) +
+         TASK_PENALTY_US * (double)bf_min(k->tasks, 4L * width);
+}
+
+size_t bf_fastest(const bf_kernels *kernels, int width) {
+  size_t best = 0;
+  for (size_t j = 1; j < kernels->count && !kernels->items[j].hopper; j++) {
+    if (bf_time_alone(&kernels->items[j], width) < bf_time_alone(&kernels->items[best], width)) best = j;
+  }
+  return best;
+}
+
+static double resource(const bf_kernel *k) { return bf_task_time(k) * (double)k->tasks; }
+
+const bf_kernel *bf_efficient(const bf_kernels *kernels, const bf_kernel *fastest, double deadline) {
+  const bf_kernel *best = fastest;
+  for (const bf_kernel *k = kernels->items; k < kernels->items + kernels->count && !k->hopper; k++) {
+    if (bf_task_time(k) <= deadline && resource(k) < resource(best)) best = k;
+  }
+  return best;
 }

@@ -38,4 +38,14 @@ int bf_epilogue_width(const bf_op *op);
 // How many keys a task of an attention goes through, on average.
 int64_t bf_mean_keys(const bf_op *op);
 
+// How many tasks run at once.
+int bf_plan_width(const bf_plan *plan);
+static inline double bf_task_time(const bf_kernel *kernel) { return kernel->task_us + BF_DISPATCH_US; }
+// When the kernel would finish with `width` SMs to itself.
+double bf_time_alone(const bf_kernel *kernel, int width);
+// The place of the one that would finish first. This and bf_efficient leave out a Hopper kernel, which comes last.
+size_t bf_fastest(const bf_kernels *kernels, int width);
+// The least time x blocks among `fastest` and the kernels whose tasks meet the deadline.
+const bf_kernel *bf_efficient(const bf_kernels *kernels, const bf_kernel *fastest, double deadline);
+
 #endif

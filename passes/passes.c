@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 
+#include "kerneldb/records.h"
 #include "kerneldb/target.h"
 
 static const struct {
@@ -53,6 +54,9 @@ static bf_status emit(const bf_plan *plan, size_t number, const char *name) {
 
 bf_status bf_plan_make(bf_graph *graph, const bf_options *options, bf_plan *plan) {
   *plan = (bf_plan){.graph = graph, .options = options};
+  bf_options *tuned = bf_arena_copy(&plan->arena, options, sizeof *options);
+  plan->options = tuned;
+  BF_TRY(bf_records_choose_level(graph, tuned));
   BF_TRY(choose_device(plan));
   if (options->emit_folder) BF_TRY(bf_folder_make(options->emit_folder));
   BF_TRY(emit(plan, 0, "import"));

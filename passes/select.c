@@ -8,11 +8,10 @@
 #include "kerneldb/catalogue.h"
 #include "kerneldb/cost.h"
 #include "kerneldb/hopper.h"
+#include "kerneldb/records.h"
 #include "kerneldb/target.h"
 #include "passes/passes.h"
 
-// Each task adds signals and polls, so of two equal times the one with fewer tasks wins.
-#define TASK_PENALTY_US 0.001
 // A wave tries deadlines for its tasks that rise by this factor.
 #define DEADLINE_STEP 1.15
 
@@ -28,60 +27,49 @@ typedef struct choice {
   const bf_kernel *fastest, *trial;
 } choice;
 
-static double task_time(const bf_kernel *k) { return k->task_us + BF_DISPATCH_US; }
-static double resource(const bf_kernel *k) { return task_time(k) * (double)k->tasks; }
-
-static double time_alone(const bf_kernel *k, int width) {
-  return task_time(k) * (double)bf_ceil_div(k->tasks, width) + TASK_PENALTY_US * (double)bf_min(k->tasks, 4L * width);
+static bool allows_own_launch(const bf_plan *plan) {
+  return plan->options->level == BF_LEVEL_AUTO || plan->options->level == BF_LEVEL_0;
 }
 
-static void find_fastest(choice *c, int width) {
-  c->fastest = c->op->candidates.items;
-  for (size_t j = 1; j < c->op->candidates.count; j++) {
-    if (time_alone(&c->op->candidates.items[j], width) < time_alone(c->fastest, width))
-      c->fastest = &c->op->candidates.items[j];
-  }
+// BLOCKFUSE_HOPPER=always or never overrides the times, for tests and measurements.
+static bool hopper_wish(const char *wish) {
+  const char *given = getenv("BLOCKFUSE_HOPPER");
+  return given && strcmp(given, wish) == 0;
+}
+
+static void list_candidates(const bf_plan *plan, bf_op *op) {
+  if (op->kind == BF_OP_ROWS) bf_rows_candidates(plan, op, &op->candidates);
+  if (op->kind == BF_OP_GEMM) bf_gemm_candidates(plan, op, &op->candidates);
+  if (op->kind == BF_OP_ATTENTION) bf_attention_candidates(plan, op, &op->candidates);
+  if (op->kind == BF_OP_CALL) bf_call_candidates(plan, op, &op->candidates);
+  assert(op->candidates.count > 0);
+  bf_kernel hopper;
+  if (op->kind != BF_OP_CALL && allows_own_launch(plan) && !hopper_wish("never") &&
+      bf_hopper_candidate(plan, op, &hopper))
+    BF_PUSH(op->candidates, hopper);
 }
 
 // Gives the operator a launch of its own if the level allows one and it pays.
-// BLOCKFUSE_HOPPER=always or never overrides the cost model, for tests and measurements.
 static void consider_own_launch(const bf_plan *plan, choice *c, int width) {
-  bf_level level = plan->options->level;
-  if (level != BF_LEVEL_AUTO && level != BF_LEVEL_0) return;
-  const char *wish = getenv("BLOCKFUSE_HOPPER");
-  double time = time_alone(c->fastest, width);
-  bf_kernel hopper;
+  if (!allows_own_launch(plan)) return;
+  const bf_kernels *all = &c->op->candidates;
+  const bf_kernel *last = &all->items[all->count - 1];
+  double time = bf_time_alone(c->fastest, width);
   if (c->op->kind == BF_OP_ROWS && c->op->weights.count == 0 && time > LONG_MAP_US && width == plan->target->sms) {
-    find_fastest(c, bf_resource_capacity(plan->target));
+    // A measured time already has the blocks that shared an SM in it.
+    if (!c->fastest->measured) c->fastest = &all->items[bf_fastest(all, bf_resource_capacity(plan->target))];
     c->op->own_launch = true;
-  } else if (!(wish && strcmp(wish, "never") == 0) && bf_hopper_candidate(plan, c->op, &hopper)) {
-    double extra = 2 * BF_LOAD_US + (level == BF_LEVEL_AUTO ? CUT_US : 0);
-    c->op->own_launch = (wish && strcmp(wish, "always") == 0) || time_alone(&hopper, width) + extra < time;
-    size_t fastest = c->op->own_launch ? c->op->candidates.count : (size_t)(c->fastest - c->op->candidates.items);
-    BF_PUSH(c->op->candidates, hopper);
-    c->fastest = &c->op->candidates.items[fastest];
+  } else if (last->hopper) {
+    double extra = 2 * BF_LOAD_US + (plan->options->level == BF_LEVEL_AUTO ? CUT_US : 0);
+    c->op->own_launch = hopper_wish("always") || bf_time_alone(last, width) + extra < time;
+    if (c->op->own_launch) c->fastest = last;
   }
 }
 
-static void find_candidates(const bf_plan *plan, choice *c, int width) {
-  if (c->op->kind == BF_OP_ROWS) bf_rows_candidates(plan, c->op, &c->op->candidates);
-  if (c->op->kind == BF_OP_GEMM) bf_gemm_candidates(plan, c->op, &c->op->candidates);
-  if (c->op->kind == BF_OP_ATTENTION) bf_attention_candidates(plan, c->op, &c->op->candidates);
-  if (c->op->kind == BF_OP_CALL) bf_call_candidates(plan, c->op, &c->op->candidates);
-  assert(c->op->candidates.count > 0);
-  find_fastest(c, width);
+static void find_fastest(const bf_plan *plan, choice *c, int width) {
+  c->fastest = &c->op->candidates.items[bf_fastest(&c->op->candidates, width)];
   consider_own_launch(plan, c, width);
   c->trial = c->fastest;
-}
-
-// The least time x resource among the candidates whose tasks meet the deadline.
-static const bf_kernel *efficient(const choice *c, double deadline) {
-  const bf_kernel *best = c->fastest;
-  for (size_t j = 0; j < c->op->candidates.count && !c->op->own_launch; j++) {
-    const bf_kernel *k = &c->op->candidates.items[j];
-    if (!k->hopper && task_time(k) <= deadline && resource(k) < resource(best)) best = k;
-  }
-  return best;
 }
 
 // When the trial kernels would end, with each task going to the least busy of `width` SMs.
@@ -93,11 +81,11 @@ static double wave_time(const choice *wave, size_t count, int width) {
     const bf_kernel *k = wave[j].trial;
     if (wave[j].op->own_launch) continue;
     int64_t full_turns = k->tasks / width;
-    everywhere += task_time(k) * (double)full_turns;
+    everywhere += bf_task_time(k) * (double)full_turns;
     for (int64_t task = 0; task < k->tasks % width; task++) {
       int idlest = 0;
       for (int sm = 1; sm < width && busy[idlest] > 0; sm++) idlest = busy[sm] < busy[idlest] ? sm : idlest;
-      busy[idlest] += task_time(k);
+      busy[idlest] += bf_task_time(k);
       end = fmax(end, busy[idlest]);
     }
   }
@@ -118,9 +106,9 @@ static void select_wave(const bf_plan *plan, choice *wave, size_t count, int wid
   int64_t blocks = 0;
   double deadline = INFINITY;
   for (size_t j = 0; j < count; j++) {
-    find_candidates(plan, &wave[j], width);
+    find_fastest(plan, &wave[j], width);
     blocks += wave[j].op->own_launch ? 0 : wave[j].fastest->tasks;
-    deadline = fmin(deadline, task_time(wave[j].fastest));
+    deadline = fmin(deadline, bf_task_time(wave[j].fastest));
   }
   keep_trials(wave, count);
   int64_t capacity = plan->level == BF_LEVEL_2 ? bf_min(plan->resource_capacity, plan->veus) : plan->resource_capacity;
@@ -130,7 +118,7 @@ static void select_wave(const bf_plan *plan, choice *wave, size_t count, int wid
     bool changed = false;
     for (size_t j = 0; j < count; j++) {
       const bf_kernel *before = wave[j].trial;
-      wave[j].trial = efficient(&wave[j], deadline);
+      if (!wave[j].op->own_launch) wave[j].trial = bf_efficient(&wave[j].op->candidates, wave[j].fastest, deadline);
       changed |= wave[j].trial != before;
     }
     double time = changed ? wave_time(wave, count, width) : best;
@@ -141,8 +129,10 @@ static void select_wave(const bf_plan *plan, choice *wave, size_t count, int wid
 }
 
 bf_status bf_select_pass(bf_plan *plan) {
-  int width = (int)bf_min(plan->veus, plan->target->sms);
+  int width = bf_plan_width(plan);
   size_t count = plan->ops.count;
+  for (size_t j = 0; j < count; j++) list_candidates(plan, plan->ops.items[j]);
+  BF_TRY(bf_records_apply(plan));
   choice *choices = bf_alloc(count, sizeof *choices);
   int64_t tasks = 0;
   for (size_t j = 0, first = 0; j < count; j++) {
@@ -153,5 +143,6 @@ bf_status bf_select_pass(bf_plan *plan) {
   }
   free(choices);
   if (tasks > MAX_TASKS) return bf_bad_input("the model needs more than %d tiles; use smaller shapes", MAX_TASKS);
+  if (plan->options->steer) plan->options->steer(plan->options->steer_context, plan);
   return BF_OK;
 }

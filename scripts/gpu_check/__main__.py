@@ -26,7 +26,7 @@ from harness.program import one_of, parser, run_main
 from models import catalogue
 
 VERSION = 1  # of the JSON file
-KINDS = ("sanitizer", "tests", "hand-off", "time", "ceilings", "libraries", "pytorch", "torch.compile")
+KINDS = ("sanitizer", "tests", "hand-off", "time", "tune", "ceilings", "libraries", "pytorch", "torch.compile")
 GPU_TESTS = [
     "tests/emulator/test_witnesses.py",
     "tests/end_to_end/test_products.py",
@@ -91,6 +91,8 @@ class Plan:
                 arguments = {"model": model, "level": level} | self.weights | self.work | self.device
                 needs = [f"values {model} fp16 level {level}"]
                 steps.append(Step(f"time {model} level {level}", timing.level, arguments, 20, needs))
+        tuning = self.weights | self.work | self.device
+        steps.append(Step("tune", timing.tune, tuning, 60, [f"values {SMALL} fp16 level 2"]))
         steps.append(Step("ceilings", peers.ceilings, self.device, 30))
         with_library = [model for model in self.models if model in catalogue.LARGE and model != "decode"]
         steps.append(Step("libraries", peers.libraries, {"models": with_library} | self.weights | self.device))
@@ -116,6 +118,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the running steps are stopped too
     from_source = "BLOCKFUSE" not in os.environ
     os.environ.setdefault("BLOCKFUSE", str(ROOT / "build-gpu-check" / "blockfuse"))
+    os.environ["BLOCKFUSE_DB"] = os.devnull
     os.environ["HF_HUB_OFFLINE"] = "1"
     os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(PACK / "lib")]))
     os.environ.setdefault("OMP_NUM_THREADS", "2")

@@ -113,4 +113,6 @@ def summary(steps: Steps, models: list[str]) -> str:
     inside, across = (cell(results(steps, "hand-off").get(name), "us_per_stage") for name in ("hand_off", "graph_edge"))
     counts = ", ".join(f"{n} {status}" for status, n in Counter(step["status"] for step in steps.values()).items())
     stage = f"One more dependent stage, in us: {inside} with a hand-off, {across} with a CUDA-graph edge."
-    return "\n\n".join(["", table(times), table(goals), table(suggestions(steps, models)), stage, f"Steps: {counts}."])
+    before, after = (cell(results(steps, "tune").get(name)) for name in ("untuned", "tuned"))
+    lines = f"{stage}\nThe demo's model, in us: {before} before `db tune`, {after} after."
+    return "\n\n".join(["", table(times), table(goals), table(suggestions(steps, models)), lines, f"Steps: {counts}."])

@@ -7,10 +7,11 @@ from typing import Any
 import onnx
 
 from gpu_check.correctness import artifact_of
-from gpu_check.prepare import case_of
+from gpu_check.prepare import SMALL, case_of
 from gpu_check.runner import Findings
+from harness.accuracy import TOLERANCE, compare_all
 from harness.builder import Builder
-from harness.command import Report, call, compile_model, save_inputs
+from harness.command import Report, call, compile_model, run_model, save_inputs
 
 
 def time_artifact(artifact: Path, predicted_us: float, device: str, **options: Any) -> dict[str, Any]:
@@ -59,3 +60,16 @@ def level(model: str, level: str, work: str, device: str, weights: str) -> Findi
     artifact = artifact_of(model, "fp16", level, work)
     predicted = json.loads(artifact.with_suffix(".json").read_text())["predicted_us"]
     yield {f"level {level}": time_artifact(artifact, predicted, device, input=files)}
+
+
+def tune(work: str, device: str, weights: str) -> Findings:
+    """Tune the small transformer, and time it with and without the result. With no GPU the records are predictions."""
+    case, db = case_of(SMALL, weights, work), Path(work, "kernels.db")
+    tuning = {"candidates": 4, "budget": 25} if device == "gpu" else {"predict": True}
+    yield {"tune": call("db", "tune", case.model, precision="fp16", db=db, **tuning)}
+    yield {"db": call("db", "list", db=db)}
+    for name, options in (("untuned", {}), ("tuned", {"db": db})):
+        artifact = Path(work, f"{name}.bfm")
+        report = compile_model(case.model, artifact, precision="fp16", **options)
+        error = compare_all(run_model(artifact, case.inputs, device=device).outputs, case.expected, TOLERANCE["fp16"])
+        yield {name: {"error": error, **time_artifact(artifact, report["predicted_us"], device)}}

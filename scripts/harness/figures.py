@@ -1,6 +1,7 @@
 """The figures of a compiled model that need no GPU: compile time, emulator time and counts."""
 
 import math
+import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ class Figures:
     compiled: Report
     ran: Report
     compile_cost: Cost
+    again_cost: Cost  # of a second compile
     run_cost: Cost
     error: float
 
@@ -45,22 +47,24 @@ def least_bytes(case: Case) -> int:
     return 2 * weights + cache + sum(value.nbytes for value in [*stateless.inputs.values(), *stateless.expected])
 
 
-def timed(action: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, Cost]:
+def timed(action: Callable[..., T], *arguments: Any, cache: str | None = None, **options: Any) -> tuple[T, Cost]:
     """Call compile_model or run_model under GNU time: a child's own rusage counts this process's memory too."""
     with tempfile.NamedTemporaryFile("r") as log:
         under = ["/usr/bin/time", "--format=%e %U %S %M", "--output", log.name]
+        under += ["env", f"BLOCKFUSE_CACHE={cache}"] if cache else []
         result = action(*arguments, under=under, timeout=3600, **options)
         wall, user, system, kib = map(float, log.read().split())
     return result, Cost(wall, user + system, kib / 2**20)
 
 
 def measure(case: Case, precision: str, checkers: bool = False, **options: Any) -> Figures:
-    """Compile with no cache and run in the emulator. Raise WrongValue if an output is wrong."""
+    """Compile twice from an empty cache, and run in the emulator. Raise WrongValue if an output is wrong."""
     case, states = case.with_cache_as_state()
-    options = {"shape": shapes_of(case.inputs), "state": states, "precision": precision, "no_cache": True, **options}
+    options = {"shape": shapes_of(case.inputs), "state": states, "precision": precision, "db": os.devnull, **options}
     with tempfile.TemporaryDirectory() as scratch:
         artifact = Path(scratch, "model.bfm")
-        compiled, compile_cost = timed(compile_model, case.model, artifact, **options)
+        compiled, compile_cost = timed(compile_model, case.model, artifact, cache=scratch, **options)
+        _, again_cost = timed(compile_model, case.model, artifact, cache=scratch, **options)
         run, run_cost = timed(run_model, artifact, case.inputs, device="emulator", check=checkers)
     error = compare_all(run.outputs, case.expected, TOLERANCE[precision])
-    return Figures(compiled, run.report, compile_cost, run_cost, error)
+    return Figures(compiled, run.report, compile_cost, again_cost, run_cost, error)

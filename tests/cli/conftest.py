@@ -1,8 +1,6 @@
-import os
-
 import pytest
 
-from support import Builder, compile_model, executable, save
+from support import Builder, compile_model, save
 
 
 @pytest.fixture(scope="session")
@@ -15,15 +13,3 @@ def small(tmp_path_factory):
     g.onnx, g.bfm = save(g.proto, folder), folder / "model.bfm"
     compile_model(g.onnx, g.bfm, dim={"batch": 2}, target="h100")
     return g
-
-
-@pytest.fixture
-def mock_gpu():
-    """Makes an environment in which the driver is the mock of tests/mock_cuda, with the given GPU."""
-
-    def environment(gpu="NVIDIA H100 80GB HBM3,90,132"):
-        folder = executable().parent / "tests" / "mock_cuda"
-        assert (folder / "libcuda.so.1").exists()
-        return {**os.environ, "LD_LIBRARY_PATH": str(folder), "BLOCKFUSE_MOCK_GPU": gpu}
-
-    return environment

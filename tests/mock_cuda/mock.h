@@ -3,6 +3,7 @@
 // wrong values. Its clock is made up: a kernel takes 2 us, and the first after a large fill 5 us more.
 //
 // BLOCKFUSE_MOCK_GPU="NAME,SM,SM_COUNT" picks the GPU, and "none" a driver that finds none. The default is an H100.
+// With BLOCKFUSE_MOCK_WRONG=BYTES, the results of a launch with that much dynamic shared memory come back as zeros.
 #ifndef BF_TESTS_MOCK_CUDA_MOCK_H
 #define BF_TESTS_MOCK_CUDA_MOCK_H
 

@@ -3,6 +3,8 @@
 
 #include "tests/mock_cuda/inside.h"
 
+enum { SPOILED_BYTES = 256 };  // more than a device error has
+
 typedef struct mock_event {
   bool reached;
   double microseconds;
@@ -28,11 +30,13 @@ typedef struct mock_stream {
 static operations queue;
 static CUresult fault;  // as on a GPU, a kernel's fault shows at the next wait
 static double clock_us;
-static bool cache_is_cold;
+static bool cache_is_cold, spoiled;
 
 static bf_cu_result launch(operation *op) {
   clock_us += cache_is_cold ? 7 : 2;
   cache_is_cold = false;
+  const char *bad = getenv("BLOCKFUSE_MOCK_WRONG");
+  spoiled = bad && strtoul(bad, NULL, 10) == op->shared;
   void *parameters[] = {op->owned, &op->value, op->maps};
   if (op->kind == LAUNCH)
     return mock_emulator->cuLaunchKernel(op->target, op->blocks, 1, 1, op->threads, 1, 1, op->shared, NULL, parameters,
@@ -41,10 +45,16 @@ static bf_cu_result launch(operation *op) {
                                                   parameters);
 }
 
+static bf_cu_result copy_out(const operation *op) {
+  const bf_cu_result result = mock_emulator->cuMemcpyDtoHAsync(op->target, op->address, op->bytes, NULL);
+  if (spoiled && op->bytes >= SPOILED_BYTES) memset(op->target, 0, op->bytes);
+  return result;
+}
+
 static bf_cu_result perform(operation *op) {
   switch (op->kind) {
     case COPY_IN: return mock_emulator->cuMemcpyHtoDAsync(op->address, op->owned, op->bytes, NULL);
-    case COPY_OUT: return mock_emulator->cuMemcpyDtoHAsync(op->target, op->address, op->bytes, NULL);
+    case COPY_OUT: return copy_out(op);
     case RECORD: *(mock_event *)op->target = (mock_event){true, clock_us}; return CUDA_SUCCESS;
     case FILL:
       if (op->bytes < LARGE_BYTES)

@@ -49,4 +49,5 @@ def test_the_rehearsal_passes_every_step(tmp_path):
     assert saved["values lstm fp16 level 2"]["results"]["launches"] == 1
     assert saved["time lstm level 2"]["results"]["level 2"]["source"] == "predicted"
     assert saved["torch.compile lstm"]["results"]["torch.compile"]["source"] == "CPU"
+    assert saved["tune"]["results"]["db"]["records"] and saved["tune"]["results"]["tuned"]["source"] == "predicted"
     assert "(predicted)" in done.stdout
