@@ -34,7 +34,7 @@ def tool(name: str) -> str:
 
 
 def disassemble(cubin: Path) -> str:
-    return subprocess.check_output([tool("nvdisasm"), "--print-code", cubin], text=True)
+    return subprocess.check_output([tool("nvdisasm"), "--print-code", cubin], stderr=subprocess.DEVNULL, text=True)
 
 
 def main_loop(sass: str) -> Loop | None:
