@@ -34,7 +34,7 @@ def gemm(name: str, tiny: bool) -> Workload:
 
 def attention(tiny: bool) -> Workload:
     """16 heads of 128 over 4,096 tokens, with no mask."""
-    shape = (1, 1, 512, 128) if tiny else (1, 16, 4096, 128)
+    shape = (1, 2, 384, 128) if tiny else (1, 16, 4096, 128)  # with more keys, the tiny one would be split over them
     return Workload(Attention(), {name: torch.randn(shape).half() for name in "qkv"})
 
 

@@ -80,6 +80,8 @@ def kernels(folder: Path) -> Iterator[Figure]:
         small = catalogue.case(name, "tiny")
         with mock.patch.dict(os.environ, BLOCKFUSE_HOPPER="always"):
             figures = emulate(small, "auto")
+        on_hopper = sum(kernel["rkernel"].startswith("hopper_") for kernel in figures.compiled["kernels"])
+        yield Figure(f"{name}, small", "Hopper kernels", on_hopper, least=1)
         yield from access_figures(f"{name}, small", figures)
         written = figures.ran["counters"]["global_write_bytes"] / small.expected[0].nbytes
         yield Figure(f"{name}, small", "bytes written / output", written, most=1.05)
