@@ -65,15 +65,21 @@ bf_folder(measure bf_api)
 include(cmake/emulator.cmake)
 set_source_files_properties(compiler/evaluate/step.c PROPERTIES COMPILE_OPTIONS -O3)
 
-file(GLOB kernels CONFIGURE_DEPENDS kerneldb/kernels/*.cuh)
-file(CONFIGURE OUTPUT generated/kernel_list.txt CONTENT "${kernels}")  # changes when a kernel file is removed
-add_custom_command(
-  OUTPUT generated/kernel_sources.c
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/kerneldb/kernels -DOUTPUT=generated/kernel_sources.c -P
-          ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake
-  DEPENDS ${kernels} cmake/embed_kernels.cmake ${PROJECT_BINARY_DIR}/generated/kernel_list.txt
-  VERBATIM)
-target_sources(bf_kerneldb PRIVATE ${PROJECT_BINARY_DIR}/generated/kernel_sources.c)
+# bf_embed(LIBRARY PATTERN HEADER TYPE) adds the text of the matching files, as the array of TYPE that HEADER declares.
+function(bf_embed library pattern header type)
+  file(GLOB files CONFIGURE_DEPENDS ${pattern})
+  file(CONFIGURE OUTPUT generated/${type}s.txt CONTENT "${files}")  # changes when a file is removed
+  add_custom_command(
+    OUTPUT generated/${type}s.c
+    COMMAND ${CMAKE_COMMAND} -DPATTERN=${PROJECT_SOURCE_DIR}/${pattern} -DHEADER=${header} -DTYPE=${type}
+            -DOUTPUT=generated/${type}s.c -P ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
+    DEPENDS ${files} cmake/embed_files.cmake ${PROJECT_BINARY_DIR}/generated/${type}s.txt
+    VERBATIM)
+  target_sources(${library} PRIVATE ${PROJECT_BINARY_DIR}/generated/${type}s.c)
+endfunction()
+
+bf_embed(bf_kerneldb kerneldb/kernels/*.cuh kerneldb/sources.h bf_kernel_source)
+bf_embed(bf_api api/explain/page/*.* api/explain/page_files.h bf_page_file)
 
 # bf_shared(TARGET FILE LIBRARY) makes libFILE.so, which exports the BF_API functions of a static library.
 function(bf_shared target file library)

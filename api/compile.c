@@ -1,6 +1,7 @@
 #include "api/compile.h"
 
 #include "api/compile_report.h"
+#include "api/explain/record.h"
 #include "codegen/package.h"
 #include "compiler/onnx/import.h"
 #include "kerneldb/target.h"
@@ -22,7 +23,9 @@ static bf_status write_program(const bf_program *program, bf_device_code *code, 
   BF_TRY(emit(plan->options, "model.ptx", code->ptx));
   BF_TRY(emit(plan->options, "model.cubin", code->cubin));
   *report = bf_compile_report(program, code);
+  cJSON_AddItemToObject(*report, BF_EXPLAIN_FIELD, bf_explain_record(plan));
   char *json = cJSON_PrintUnformatted(*report);
+  cJSON_DeleteItemFromObject(*report, BF_EXPLAIN_FIELD);
   bf_status status =
       json ? bf_package_write(program, code, json, bfm_path) : bf_fail(BF_CODE_UNAVAILABLE, "out of memory");
   cJSON_free(json);

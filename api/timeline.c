@@ -49,16 +49,11 @@ static cJSON *span_event(const bf_artifact *artifact, size_t task, const bf_task
   return event;
 }
 
-static void print_trace(const bf_model *model, const bf_task_stamps *stamps, bf_text *text) {
-  const bf_artifact *artifact = &model->bfm.artifact;
-  const bool emulated = model->device->emulated;
-  bf_text title = {0};
-  bf_text_printf(&title, emulated ? "%s: a clock of counted instructions, not a GPU's time" : "measured on %s",
-                 model->device->name);
+void bf_trace_print(bf_text *text, const bf_artifact *artifact, const bf_task_stamps *stamps, const char *clock,
+                    const char *title) {
   bf_text_printf(text, "{\"displayTimeUnit\":\"ns\",\"otherData\":{\"version\":1,\"clock\":\"%s\"},\"traceEvents\":[",
-                 emulated ? "emulator" : "gpu");
-  append_json(text, "\n", title_event(title.chars));
-  bf_text_free(&title);
+                 clock);
+  append_json(text, "\n", title_event(title));
   uint64_t origin = UINT64_MAX;
   for (size_t i = 0; i < artifact->task_count; i++)
     if (stamps[i].end && stamps[i].start < origin) origin = stamps[i].start;
@@ -68,6 +63,15 @@ static void print_trace(const bf_model *model, const bf_task_stamps *stamps, bf_
     append_json(text, ",\n", span_event(artifact, i, &stamps[i], false, origin));
   }
   bf_text_printf(text, "\n]}\n");
+}
+
+static void print_trace(const bf_model *model, const bf_task_stamps *stamps, bf_text *text) {
+  const bool emulated = model->device->emulated;
+  bf_text title = {0};
+  bf_text_printf(&title, emulated ? "%s: a clock of counted instructions, not a GPU's time" : "measured on %s",
+                 model->device->name);
+  bf_trace_print(text, &model->bfm.artifact, stamps, emulated ? "emulator" : "gpu", title.chars);
+  bf_text_free(&title);
 }
 
 bf_status bf_timeline_read(const bf_session *session, bf_task_stamps **out) {

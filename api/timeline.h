@@ -3,6 +3,7 @@
 #define BF_API_TIMELINE_H
 
 #include "base/file.h"
+#include "base/text.h"
 #include "runtime/artifact.h"
 
 // Fails unless the model was compiled with a timeline.
@@ -11,5 +12,9 @@ BF_MUST_USE bf_status bf_timeline_expect(const bf_model *model);
 BF_MUST_USE bf_status bf_timeline_draft(const bf_session *session, const char *path, bf_draft *draft);
 // The last run's stamps, one for each task. The caller frees *out, which is NULL after a failure.
 BF_MUST_USE bf_status bf_timeline_read(const bf_session *session, bf_task_stamps **out);
+
+// Appends the trace of a bf_task_stamps for each task. `clock` is "gpu", "emulator" or "predicted".
+void bf_trace_print(bf_text *text, const bf_artifact *artifact, const bf_task_stamps *stamps, const char *clock,
+                    const char *title);
 
 #endif

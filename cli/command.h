@@ -17,12 +17,14 @@ enum {
   BF_FLAGS_RECORD = 1 << 8,
   BF_FLAGS_DB = 1 << 9,
   BF_FLAGS_OP = 1 << 10,
-  BF_FLAGS_TUNE = 1 << 11
+  BF_FLAGS_TUNE = 1 << 11,
+  BF_FLAGS_EXPLAIN = 1 << 12
 };
 
 typedef struct bf_request {
   bf_arena arena;
   const char *path, *output, *timeline, *op;
+  const char *profile, *trace, *html;
   bool json, help, has_level;
   const char *compile_flag;  // the first one given that only an ONNX file can use
   bf_options compile;
@@ -47,6 +49,7 @@ typedef struct bf_command {
 } bf_command;
 
 extern const bf_command bf_command_compile, bf_command_run, bf_command_verify, bf_command_bench, bf_command_inspect;
+extern const bf_command bf_command_explain;
 extern const bf_command bf_command_db_list, bf_command_db_add, bf_command_db_tune, bf_command_db_export,
     bf_command_db_import;
 

@@ -171,6 +171,9 @@ static bf_status read_budget(bf_request *request, const char *text) {
 
 TEXT_FLAG(read_output, output)
 TEXT_FLAG(read_timeline, timeline)
+TEXT_FLAG(read_profile, profile)
+TEXT_FLAG(read_trace, trace)
+TEXT_FLAG(read_html, html)
 TEXT_FLAG(read_target, compile.target)
 TEXT_FLAG(read_position, compile.position)
 TEXT_FLAG(read_db, compile.db)
@@ -227,6 +230,10 @@ const bf_flag bf_flags[] = {
     {"--runs", "N", BF_FLAGS_TUNE, read_runs, "timed runs of each trial (default: 50)"},
     {"--again", NULL, BF_FLAGS_TUNE, read_again, "also time what has been timed before"},
     {"--predict", NULL, BF_FLAGS_TUNE, read_predict, "write the cost model's times, marked as predicted; needs no GPU"},
+    {"--profile", "FILE.json", BF_FLAGS_EXPLAIN, read_profile,
+     "use the times that `run --timeline` or `bench --timeline` wrote"},
+    {"--trace", "FILE.json", BF_FLAGS_EXPLAIN, read_trace, "write the rTasks as a trace, for Perfetto"},
+    {"--html", "FILE.html", BF_FLAGS_EXPLAIN, read_html, "write one offline page with the timeline"},
     {"--tolerance", "X", BF_FLAGS_TOLERANCE, read_tolerance, "the largest relative L2 error (default: by precision)"},
     {"--json", NULL, BF_FLAGS_COMMON, read_json, "print one JSON object on stdout, and nothing else"},
     {"--help", NULL, BF_FLAGS_COMMON, read_help, "show this help; also -h"},

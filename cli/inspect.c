@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/explain/record.h"
 #include "cli/command.h"
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
@@ -25,6 +26,7 @@ static bf_status inspect_compiled(const bf_request *request, cJSON *report) {
   add_compiled_ports(report, "outputs", artifact->outputs, artifact->output_count);
   add_compiled_ports(report, "states", artifact->states, artifact->state_count);
   cJSON *plan = cJSON_Parse(artifact->report.data);
+  cJSON_DeleteItemFromObject(plan, BF_EXPLAIN_FIELD);
   if (plan) cJSON_AddItemToObject(report, "compile", plan);
   bf_bfm_close(&bfm);
   return BF_OK;

@@ -5,9 +5,10 @@
 
 #include "cli/command.h"
 
-static const bf_command *const commands[] = {
-    &bf_command_compile, &bf_command_run,    &bf_command_verify,  &bf_command_bench,     &bf_command_inspect,
-    &bf_command_db_list, &bf_command_db_add, &bf_command_db_tune, &bf_command_db_export, &bf_command_db_import};
+static const bf_command *const commands[] = {&bf_command_compile,   &bf_command_run,      &bf_command_verify,
+                                             &bf_command_bench,     &bf_command_inspect,  &bf_command_explain,
+                                             &bf_command_db_list,   &bf_command_db_add,   &bf_command_db_tune,
+                                             &bf_command_db_export, &bf_command_db_import};
 
 static void print_overview(FILE *out) {
   fprintf(out,

@@ -27,6 +27,7 @@ void bf_plan_free(bf_plan *plan) {
   BF_RELEASE(plan->roots);
   BF_RELEASE(plan->ops);
   BF_RELEASE(plan->buffers);
+  BF_RELEASE(plan->near_misses);
   BF_RELEASE(plan->tasks);
   BF_RELEASE(plan->segments);
   BF_RELEASE(plan->waits);

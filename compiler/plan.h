@@ -140,6 +140,9 @@ typedef struct bf_task {
   int32_t signal;  // the counter that it adds 1 to when done, or -1
   size_t first_wait, wait_count;
   bool has_weights;  // the task before it on its vEU left the same weights in shared memory
+  // By the cost model. The lane is the vEU, or where vEUs are not resident, the SM.
+  uint32_t lane;
+  double begin_us, done_us;
 } bf_task;
 
 typedef enum bf_launch_kind {
@@ -172,6 +175,14 @@ typedef struct bf_root {
   bf_op *op;  // that it went into
 } bf_root;
 
+// A softmax between two products, or a norm before one, that was not fused.
+typedef struct bf_near_miss {
+  const char *pattern, *reason;
+  const bf_node *node;     // of the softmax or the norm
+  const bf_op *op;         // the product after it, if that is an operator yet
+  const bf_node *product;  // if it is not
+} bf_near_miss;
+
 typedef struct bf_plan {
   bf_graph *graph;
   const bf_options *options;
@@ -191,6 +202,7 @@ typedef struct bf_plan {
   BF_VECTOR(bf_root) roots;        // producers first
   BF_VECTOR(bf_op *) ops;          // producers first
   BF_VECTOR(bf_buffer *) buffers;  // by node id; may be NULL or short
+  BF_VECTOR(bf_near_miss) near_misses;
 
   BF_VECTOR(bf_task) tasks;
   BF_VECTOR(bf_segment) segments;

@@ -1,5 +1,6 @@
 #include "passes/attention.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "passes/contraction.h"
@@ -14,10 +15,20 @@ typedef struct matcher {
   bf_op *op;
   bf_expr key;
   int unfolds;
+  const bf_node *softmax;  // a sum of exponentials between the products
+  const char *reason;      // why the last step of the match would fail
 } matcher;
 
-bool bf_attention_fits(const bf_op *op) {
-  return op->depth * (int64_t)bf_dtype_size(bf_math_dtype(op->math)) <= MAX_HEAD_BYTES;
+const char *bf_attention_misfit(bf_plan *plan, const bf_op *op) {
+  int64_t bytes = op->depth * (int64_t)bf_dtype_size(bf_math_dtype(op->math));
+  if (bytes <= MAX_HEAD_BYTES) return NULL;
+  return bf_arena_printf(&plan->arena, "a head takes %" PRId64 " bytes, and the kernel holds %d", bytes,
+                         MAX_HEAD_BYTES);
+}
+
+static bool sums_exponentials(bf_expr value) {
+  value = bf_without_rounding(value);
+  return value->op == BF_REDUCE && value->value.i == BF_ADD && bf_without_rounding(value->args[1])->op == BF_EXP;
 }
 
 // Unfolds the nodes between the two products.
@@ -32,6 +43,7 @@ static bf_expr load_unfolded(bf_rewriter *rewriter, bf_expr gate, bf_node *node,
   bf_rewriter inner = {.graph = m->graph, .load = load_unfolded, .context = m};
   bf_expr value = bf_rewrite(&inner, bf_unfold(m->graph, load));
   bf_rewriter_free(&inner);
+  if (node->kind == BF_NODE_REDUCE && sums_exponentials(value)) m->softmax = node;
   return value;
 }
 
@@ -79,12 +91,16 @@ static bool reduces(const matcher *m, bf_expr value, bf_expr_op combine, bf_expr
 }
 
 // s, if `p` is the softmax of s over the keys. Else NULL.
-static bf_expr softmax_input(const matcher *m, bf_expr p) {
+static bf_expr softmax_input(matcher *m, bf_expr p) {
   p = bf_without_rounding(p);
   bf_expr guarded = without_nan_guard(p);
   m->op->zero_empty_rows = guarded;
   if (guarded) p = bf_without_rounding(guarded);
-  if (p->op != BF_DIV || p->type != BF_F32 || !reduces(m, p->args[1], BF_ADD, p->args[0])) return NULL;
+  m->reason = "what the second product reads is not the softmax itself, as exponentials divided by their sum";
+  if (p->op != BF_DIV || p->type != BF_F32 || !sums_exponentials(p->args[1])) return NULL;
+  m->reason = "the softmax is not over the axis that the second product sums";
+  if (!reduces(m, p->args[1], BF_ADD, p->args[0])) return NULL;
+  m->reason = "the softmax does not subtract each row's maximum";
   bf_expr power = bf_without_rounding(p->args[0]);
   if (power->op != BF_EXP) return NULL;
   bf_expr gap = bf_without_rounding(power->args[0]);
@@ -128,7 +144,9 @@ static bool take_scores(matcher *m, bf_expr score) {
   bf_pool *pool = &m->graph->pool;
   bf_op *op = m->op;
   bf_expr product = only_product(m, score);
+  m->reason = "the scores are not an elementwise function of the first product: they reduce, pad or reread it";
   if (!product) return false;
+  m->reason = "the first product's operands are not Q and K: two tensors, of which only one changes with the key";
   bf_index index = bf_load_index(product);
   op->depth = bf_shape_count(&m->scores->over);
   bf_expr term = bf_body_at(m->graph, m->scores, NULL, &index, bf_var(pool, BF_VAR_DEPTH, op->depth));
@@ -150,7 +168,7 @@ static bool take_scores(matcher *m, bf_expr score) {
   return true;
 }
 
-static bf_op *match(matcher m, const bf_node *node, bf_expr weights, bf_expr values) {
+static bf_op *match(matcher m, const bf_node *node, bf_expr weights, bf_expr values, bf_near_miss *miss) {
   if (weights->op != BF_LOAD || values->op != BF_LOAD) return NULL;
   m.scores = m.last_product[weights->node->id];
   if (!m.scores || m.scores == weights->node) return NULL;
@@ -158,7 +176,11 @@ static bf_op *match(matcher m, const bf_node *node, bf_expr weights, bf_expr val
   bf_rewriter rewriter = {.graph = m.graph, .load = load_unfolded, .context = &m};
   bf_expr score = softmax_input(&m, bf_rewrite(&rewriter, weights));
   bf_rewriter_free(&rewriter);
-  if (!score || !take_scores(&m, score)) return NULL;
+  bool matched = score && take_scores(&m, score);
+  if (m.unfolds > MAX_UNFOLDS) m.reason = "too many nodes lie between the two products";
+  if (m.softmax) miss->node = m.softmax;
+  if (m.softmax || matched) miss->reason = matched ? NULL : m.reason;
+  if (!matched) return NULL;
   uint64_t axes = bf_varying_axes(&node->shape);
   op->v.value = values;
   op->keys = m.key->max + 1;
@@ -167,7 +189,7 @@ static bf_op *match(matcher m, const bf_node *node, bf_expr weights, bf_expr val
   return op;
 }
 
-bf_op *bf_match_attention(bf_plan *plan, const bf_node *node, bf_node *const *last_product) {
+bf_op *bf_match_attention(bf_plan *plan, const bf_node *node, bf_node *const *last_product, bf_near_miss *miss) {
   int64_t keys = bf_shape_count(&node->over);
   if (keys > MAX_EXTENT || bf_shape_count(&node->shape) > MAX_EXTENT) return NULL;
   matcher m = {.plan = plan, .graph = plan->graph, .last_product = last_product};
@@ -175,6 +197,6 @@ bf_op *bf_match_attention(bf_plan *plan, const bf_node *node, bf_node *const *la
   bf_index axes = bf_output_axes(&plan->graph->pool, &node->shape);
   bf_expr term = bf_body_at(plan->graph, node, NULL, &axes, m.key);
   if (term->op != BF_MUL) return NULL;
-  bf_op *op = match(m, node, term->args[0], term->args[1]);
-  return op ? op : match(m, node, term->args[1], term->args[0]);
+  bf_op *op = match(m, node, term->args[0], term->args[1], miss);
+  return op ? op : match(m, node, term->args[1], term->args[0], miss);
 }

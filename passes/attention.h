@@ -6,9 +6,10 @@
 
 // The operator for `node` if it is a product of V with a softmax, over keys, of any elementwise function of a product
 // of Q with K. Else NULL. `last_product` gives for each node id the latest matrix product that the node depends on.
-bf_op *bf_match_attention(bf_plan *plan, const bf_node *node, bf_node *const *last_product);
-// Whether the heads are small enough for the kernel, with the operator's math.
-bool bf_attention_fits(const bf_op *op);
+// If a softmax lies between the two products, sets miss->node to it, and miss->reason to what did not match.
+bf_op *bf_match_attention(bf_plan *plan, const bf_node *node, bf_node *const *last_product, bf_near_miss *miss);
+// Why the heads are too large for the kernel, with the operator's math, or NULL if they fit.
+const char *bf_attention_misfit(bf_plan *plan, const bf_op *op);
 
 // `value` without any last casts between float types.
 bf_expr bf_without_rounding(bf_expr value);

@@ -53,9 +53,12 @@ bf_status bf_products_pass(bf_plan *plan) {
       continue;
     }
     last_product[id] = node;
-    bf_op *op = bf_match_attention(plan, node, last_product);
+    bf_near_miss miss = {.pattern = "attention", .product = node};
+    bf_op *op = bf_match_attention(plan, node, last_product, &miss);
     if (op) status = choose_math(plan, op);
-    if (!op || !bf_attention_fits(op)) {
+    if (op) miss.reason = bf_attention_misfit(plan, op);
+    if (miss.node && miss.reason) BF_PUSH(plan->near_misses, miss);
+    if (!op || miss.reason) {
       op = match_gemm(plan, node);
       if (op && !status) status = choose_math(plan, op);
     }

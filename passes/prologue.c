@@ -1,6 +1,9 @@
 // Moves light work into the start of the product that needs it. Each task then repeats that work, which costs less than
 // the hand-off that it saves. If others read the result too, its operator stays, off the critical path.
+#include <inttypes.h>
+
 #include "passes/contraction.h"
+#include "passes/near_miss.h"
 #include "passes/passes.h"
 
 enum {
@@ -13,6 +16,14 @@ enum {
   MAX_LOCAL_REDUCTIONS = 3,
   MIN_LOCAL_REUSE = 16
 };
+
+static const char not_light[] = "the norm shares its operator with other work, or is too long a formula to repeat";
+static const char many_reductions[] = "the norm has too many reductions, or they do not run along the product's depth";
+
+static void note_limit(bf_plan *plan, const bf_op *op, bf_expr load, const char *what, int64_t value, int64_t limit) {
+  bf_note_unfused_norm(plan, op, load, "%s is %" PRId64 ", and the limit for a prologue is %" PRId64, what, value,
+                       limit);
+}
 
 // The operator that exists to store `node` and could be repeated, or NULL.
 static bf_op *light_producer(const bf_plan *plan, const bf_node *node) {
@@ -63,16 +74,31 @@ static bool is_window(const bf_op *op, bf_expr value, uint64_t depth_vars) {
 static void pull_into_gemm(bf_plan *plan, bf_op *op) {
   bf_expr load = op->a.value;
   const bf_op *producer = load->op == BF_LOAD ? light_producer(plan, load->node) : NULL;
-  if (!producer) return;
+  bf_note_unfused_norm(plan, op, op->b.value,
+                       "the norm is the product's second operand, and only the first has a prologue");
+  if (!producer) {
+    bf_note_unfused_norm(plan, op, load, not_light);
+    return;
+  }
   int64_t size = (int64_t)bf_dtype_size(bf_math_dtype(op->math));
-  bool few_rows = bf_axes_extent(&op->space, ~op->column_axes) <= MAX_PULLED_ROWS;
+  int64_t rows = bf_axes_extent(&op->space, ~op->column_axes);
   bool copyable = op->depth * size % BF_VECTOR_BYTES == 0;
-  if (op->depth * size > MAX_RESIDENT_ROW_BYTES) return;
+  if (op->depth * size > MAX_RESIDENT_ROW_BYTES) {
+    note_limit(plan, op, load, "a row's size in bytes", op->depth * size, MAX_RESIDENT_ROW_BYTES);
+    return;
+  }
   bf_index index = bf_load_index(load);
   bf_expr value = value_at(plan->graph, producer, load->args[0], &index);
   uint64_t depth_vars = (BF_BIT(BF_MAX_RANK) - 1) << BF_SLOT_REDUCED;
   bool along_rows = count_reductions(value, depth_vars, op->depth + 1) <= MAX_LOCAL_REDUCTIONS;
-  if (along_rows ? !few_rows && copyable : !is_window(op, value, depth_vars)) return;
+  if (along_rows && rows > MAX_PULLED_ROWS && copyable) {
+    note_limit(plan, op, load, "the number of rows", rows, MAX_PULLED_ROWS);
+    return;
+  }
+  if (!along_rows && !is_window(op, value, depth_vars)) {
+    bf_note_unfused_norm(plan, op, load, many_reductions);
+    return;
+  }
   op->a.value = value;
   op->a.resident = true;
   take_origins(op, producer);
@@ -115,6 +141,9 @@ static void pull_into_attention(bf_plan *plan, bf_op *op) {
   puller p = {.plan = plan, .op = op};
   bf_rewriter rewriter = {.graph = plan->graph, .load = load_pulled, .context = &p};
   find_live_keys(plan, op);
+  bf_expr operands[] = {op->a.value, op->b.value, op->v.value};
+  for (size_t j = 0; j < BF_COUNT(operands); j++)
+    bf_note_unfused_norm(plan, op, operands[j], "attention's prologue takes no reduction");
   if (bf_axes_extent(&op->space, op->row_axes) <= MAX_PULLED_ROWS) {
     op->a.value = bf_rewrite(&rewriter, op->a.value);
     op->b.value = bf_rewrite(&rewriter, op->b.value);
@@ -123,19 +152,26 @@ static void pull_into_attention(bf_plan *plan, bf_op *op) {
   bf_rewriter_free(&rewriter);
 }
 
-static void add_local(puller *p, bf_node *node) {
+static void add_local(puller *p, bf_expr load) {
+  bf_node *node = load->node;
   bf_graph *graph = p->plan->graph;
   int64_t count = bf_shape_count(&node->shape);
   int64_t held = count;
   for (size_t j = 0; j < p->op->locals.count; j++) held += p->op->locals.items[j].node->shape.dims[0];
-  if (held * (int64_t)bf_dtype_size(bf_compute_type(node->dtype)) > MAX_LOCAL_ELEMENTS * 4L) return;
+  int64_t bytes = held * (int64_t)bf_dtype_size(bf_compute_type(node->dtype));
   if (bf_table_get(&p->copies, &node->id, sizeof node->id)) return;
+  if (bytes > MAX_LOCAL_ELEMENTS * 4L) {
+    note_limit(p->plan, p->op, load, "the vectors' size in bytes", bytes, MAX_LOCAL_ELEMENTS * 4L);
+    return;
+  }
   bf_index index = bf_unflatten(&graph->pool, bf_var(&graph->pool, BF_VAR_COLUMN, count), &node->shape);
   const bf_op *producer = light_producer(p->plan, node);
   bf_expr value = producer ? value_at(graph, producer, bf_bool(&graph->pool, true), &index) : NULL;
   if (value && count_reductions(value, ~(uint64_t)0, MAX_LOCAL_ELEMENTS) <= MAX_LOCAL_REDUCTIONS) {
     take_origins(p->op, producer);
   } else {
+    bf_note_unfused_norm(p->plan, p->op, load, "%s",
+                         producer ? "the norm has several rows, or too many reductions" : not_light);
     value = bf_load(graph, node, &index);
   }
   bf_node *copy = bf_placeholder(graph, node->dtype, &(bf_shape){1, {count}});
@@ -151,6 +187,14 @@ static bf_expr load_local(bf_rewriter *rewriter, bf_expr gate, bf_node *node, co
   return bf_load_unchecked(rewriter->graph, gate, copy, &flat);
 }
 
+// The terms of a long sum that was split into uneven parts have a gate around their product.
+static void note_split_product(bf_plan *plan, const bf_op *op, bf_expr term) {
+  if (term->op != BF_SELECT || term->args[1]->op != BF_MUL) return;
+  const bf_expr *sides = term->args[1]->args;
+  for (int side = 0; side < 2 && sides[0] != sides[1]; side++)
+    bf_note_unfused_norm(plan, op, sides[side], "the product's depth is so long that it is split, into uneven parts");
+}
+
 // The vector of a matrix-vector product, which every row reads, goes to shared memory.
 static void pull_into_rows(bf_plan *plan, bf_op *op) {
   puller p = {.plan = plan, .op = op};
@@ -158,12 +202,17 @@ static void pull_into_rows(bf_plan *plan, bf_op *op) {
   bf_op_exprs(op, &all);
   for (size_t j = 0; j < all.count; j++) {
     bf_expr sum = all.items[j];
+    if (sum->op == BF_REDUCE) note_split_product(plan, op, sum->args[1]);
     if (sum->op != BF_REDUCE || sum->args[1]->op != BF_MUL) continue;
     int64_t reads = bf_axes_extent(&op->space, sum->vars) / MIN_LOCAL_REUSE;
     for (int side = 0; side < 2; side++) {
       bf_expr load = sum->args[1]->args[side];
       if (load->op != BF_LOAD || load->node->is_constant || bf_cache_of(plan, load->node)) continue;
-      if (bf_ceil_div(bf_shape_count(&load->node->shape), sum->args[0]->max + 1) <= reads) add_local(&p, load->node);
+      if (bf_ceil_div(bf_shape_count(&load->node->shape), sum->args[0]->max + 1) <= reads) {
+        add_local(&p, load);
+      } else if (bf_is_constant_expr(sum->args[1]->args[1 - side])) {
+        bf_note_unfused_norm(plan, op, load, "the product has too few columns to pay for repeating the norm");
+      }
     }
   }
   bf_rewriter rewriter = {.graph = plan->graph, .load = load_local, .context = &p};

@@ -9,7 +9,6 @@
 
 typedef struct scheduler {
   bf_plan *plan;
-  double *done_us;  // of each task
   int *stages;      // of each task: the longest chain of tasks that ends with it
   double *free_us;  // of each vEU, or of each SM where vEUs are not resident
   size_t *last;     // 1 + the last task of each vEU in this launch
@@ -31,7 +30,7 @@ static void time_need(const scheduler *s, bf_need *need) {
   for (size_t j = 0; j < need->tile_count; j++) {
     size_t task = need->op->first_task + need->tiles[j];
     int64_t veu = s->plan->tasks.items[task].veu;
-    need->done_us = fmax(need->done_us, s->done_us[task]);
+    need->done_us = fmax(need->done_us, s->plan->tasks.items[task].done_us);
     need->stages = (int)bf_max(need->stages, s->stages[task]);
     need->only_veu = j == 0 || need->only_veu == veu ? veu : -1;
   }
@@ -111,10 +110,11 @@ static void schedule_segment(scheduler *s, bf_segment *segment) {
     bf_task *task = &plan->tasks.items[number];
     arrival a = arrival_of(s, number);
     if (!persistent) task->veu = (uint32_t)(segment->kind == BF_LAUNCH_WAVE ? j % (size_t)plan->veus : j);
-    double begin_us = persistent ? place_resident(s, number, a) : s->free_us[idlest(s, width)];
-    s->done_us[number] = begin_us + task->op->kernel.task_us + BF_DISPATCH_US;
-    s->free_us[persistent ? (int)task->veu : idlest(s, width)] = s->done_us[number];
-    plan->predicted_us = fmax(plan->predicted_us, s->done_us[number]);
+    if (persistent) task->begin_us = place_resident(s, number, a);
+    task->lane = persistent ? task->veu : (uint32_t)idlest(s, width);
+    if (!persistent) task->begin_us = s->free_us[task->lane];
+    task->done_us = s->free_us[task->lane] = task->begin_us + task->op->kernel.task_us + BF_DISPATCH_US;
+    plan->predicted_us = fmax(plan->predicted_us, task->done_us);
     segment->veus = (int)bf_max(segment->veus, task->veu + 1);
   }
 }
@@ -135,12 +135,11 @@ static void cut_segments(bf_plan *plan) {
 }
 
 bf_status bf_schedule_pass(bf_plan *plan) {
-  scheduler s = {plan, bf_alloc(plan->tasks.count, sizeof(double)), bf_alloc(plan->tasks.count, sizeof(int)),
+  scheduler s = {plan, bf_alloc(plan->tasks.count, sizeof(int)),
                  bf_alloc((size_t)bf_resource_capacity(plan->target), sizeof(double)),
                  bf_alloc((size_t)bf_resource_capacity(plan->target), sizeof(size_t))};
   cut_segments(plan);
   for (size_t j = 0; j < plan->segments.count; j++) schedule_segment(&s, &plan->segments.items[j]);
-  free(s.done_us);
   free(s.stages);
   free(s.free_us);
   free(s.last);

@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT, cli
 
-COMMANDS = ["compile", "run", "verify", "bench", "inspect"]
+COMMANDS = ["compile", "run", "verify", "bench", "inspect", "explain"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,0 +1,1 @@
+"""Tests the page of `blockfuse explain --html` in a real browser."""
