@@ -3,7 +3,6 @@
 import argparse
 import json
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -15,15 +14,7 @@ from harness.command import Report, call, compile_model
 from page_check.browser import Browser
 
 NAME = '</script><img src=x onerror="window.broken=1"><!--'
-# Times frames that zoom from the whole plan into its middle.
-FRAMES = """Array.from({length: 40}, () => {
-  const start = performance.now();
-  drawTimeline();
-  drawMemory();
-  const took = performance.now() - start;
-  zoom(view.time, 0.93, 0.5);
-  return took;
-})"""
+FRAMES = 40
 
 
 def layers(count: int, batch: int) -> onnx.ModelProto:
@@ -97,6 +88,21 @@ def check_quiet(browser: Browser) -> None:
     ]
 
 
+def time_frame(browser: Browser) -> float:
+    """In CPU time, which a busy machine does not stretch."""
+
+    def script_seconds() -> float:
+        metrics = browser.call("Performance.getMetrics")["metrics"]
+        return float(next(metric["value"] for metric in metrics if metric["name"] == "ScriptDuration"))
+
+    browser.call("Performance.enable", timeDomain="threadTicks")
+    before = script_seconds()
+    for _ in range(FRAMES):
+        browser.value("redraw()")
+    browser.value("0")
+    return (script_seconds() - before) * 1000 / FRAMES
+
+
 def check_all(browser: Browser, folder: Path, screenshot: Path | None) -> None:
     browser.start(1200, 720)
     report = show(browser, layers(2, 8), folder / "encoder", veus=24)
@@ -116,13 +122,13 @@ def check_all(browser: Browser, folder: Path, screenshot: Path | None) -> None:
     assert browser.value("tasks.count") == report["compile"]["rtasks"] >= 100_000
     loaded = browser.value("performance.getEntriesByType('navigation')[0].loadEventEnd")
     check_timeline(browser, report)
-    frames = browser.value(FRAMES)
+    frame_ms = time_frame(browser)
     check_names(browser)
     check_quiet(browser)
     print(f"passed in {browser.value('navigator.userAgent').split()[-2]}")
     size = (folder / "large.html").stat().st_size
     print(f"{report['compile']['rtasks']} rTasks: the page has {size} bytes, and loads in {loaded:.0f} ms")
-    print(f"a frame takes {statistics.median(frames):.1f} ms at the median, and {max(frames):.1f} ms at most")
+    print(f"a frame takes {frame_ms:.1f} ms of the page's CPU time, with all of them in sight")
 
 
 def main() -> None:
