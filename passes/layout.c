@@ -133,7 +133,7 @@ static void order_rows_op(const bf_plan *plan, bf_op *op) {
 // Whether memory runs down the rows, and not along what the threads of a row share.
 static bool runs_down_rows(const bf_plan *plan, const bf_op *op) {
   if (op->kind != BF_OP_ROWS) {
-    const bf_store *store = &op->stores.items[op->stores.count - 1];
+    const bf_store *store = &op->stores.items[op->splits > 1 ? BF_STORES_VALUE : op->stores.count - 1];
     return bf_step(plan, store->node, &store->index, BF_VAR_ROW) == 1 &&
            bf_step(plan, store->node, &store->index, BF_VAR_COLUMN) != 1;
   }

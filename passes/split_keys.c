@@ -40,11 +40,10 @@ static bf_expr load_partial(bf_graph *graph, const bf_op *partial, bf_stored wha
 static bf_expr combined(bf_graph *graph, const bf_op *partial) {
   bf_pool *pool = &graph->pool;
   bf_expr zero = bf_number(pool, BF_F32, 0);
-  bf_expr lowest = bf_number(pool, BF_F32, -INFINITY);
-  bf_expr peak = lowest;
+  bf_expr peak = bf_number(pool, BF_F32, -INFINITY);  // a split's own is never that low
   for (int s = 0; s < partial->splits; s++)
     peak = bf_binary(pool, BF_MAX, peak, load_partial(graph, partial, BF_STORES_PEAK, s));
-  peak = bf_select(pool, bf_binary(pool, BF_EQ, peak, lowest), zero, peak);
+
   bf_expr sum = zero;
   bf_expr total = zero;
   for (int s = 0; s < partial->splits; s++) {

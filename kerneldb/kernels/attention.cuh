@@ -97,12 +97,12 @@ struct bf_attention {
 #pragma unroll
     for (int r = 0; r < 2; r++) {
       float2 parts[PARTS];
-      float peak = bf_minus_infinity(), total = 0;
+      float peak = BF_LOWEST, total = 0;
 #pragma unroll
       for (int part = 0; part < PARTS; part++) peak = fmaxf(peak, (parts[part] = totals[part * TILE_ROWS + 8 * r]).x);
 #pragma unroll
-      for (int part = 0; part < PARTS; part++) total += parts[part].y * own.weight(parts[part].x, own.origin(peak));
-      float scale = own.weight(own.peak[r], own.origin(peak)) / (SPLITS > 1 ? 1 : total);
+      for (int part = 0; part < PARTS; part++) total += parts[part].y * own.weight(parts[part].x, peak);
+      float scale = own.weight(own.peak[r], peak) / (SPLITS > 1 ? 1 : total);
       bf_scale_row(w.sums, r, scale, SPLITS == 1 && ZERO_EMPTY_ROWS && !(total > 0));
       if (w.part == 0 && w.lane % 4 == 0) report(w.row + w.lane / 4 + 8 * r, peak, total);
     }

@@ -57,6 +57,7 @@ struct bf_hopper_attention {
         vs.advance();
       }
     }
+    vs.await_drained();
   }
 
   template <class T>

@@ -38,6 +38,7 @@ struct bf_hopper_gemm {
           b_tile::fill(base + a_tile::SIZE, b, next.full(), at.batch, at.column, round * STEP);
         }
       }
+      next.await_drained();
     };
 
     auto consume = [&](int group) {

@@ -78,30 +78,39 @@ struct bf_ring {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
+  BF_INLINE static bool has_passed(u32 barrier, u32 phase) {
+    u32 passed;
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(passed)
+                 : "r"(barrier), "r"(phase)
+                 : "memory");
+    return passed;
+  }
+
   // Each try sleeps for a while in hardware, so the bound is many seconds. Only a fault in Blockfuse reaches it.
-  BF_INLINE static void await(u32 barrier, u32 phase) {
-    asm volatile(
-        "{ .reg .pred p; .reg .u32 tries;\n"
-        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
-        "@p bra DONE;\n"
-        "mov.u32 tries, 0;\n"
-        "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
-        "@p bra DONE;\n"
-        "add.u32 tries, tries, 1; setp.lt.u32 p, tries, 0x10000000;\n"
-        "@p bra AGAIN;\n"
-        "trap;\n"
-        "DONE: }" ::"r"(barrier),
-        "r"(phase)
-        : "memory");
+  BF_INLINE static void await_at_most(u32 barrier, u32 phase) {
+#pragma unroll 1
+    for (u32 tries = 0; !has_passed(barrier, phase); tries++) {
+      if (tries == 1 << 28) __trap();
+    }
   }
 
   // The producer: waits until the buffer is free, and says how many bytes will fill it.
   BF_INLINE void acquire(u32 bytes) const {
-    await(empty(), phase ^ 1);
+    await_at_most(empty(), phase ^ 1);
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes) : "memory");
   }
-  // The consumers.
-  BF_INLINE void await_full() const { await(full(), phase); }
+  // The consumers. Their wait needs no bound: while it lasts the producer waits too, and its trap ends the launch.
+  BF_INLINE void await_full() const {
+    asm volatile(
+        "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }" ::"r"(full()),
+        "r"(phase)
+        : "memory");
+  }
+  // The producer, last of all: waits until the consumers have taken all that it sent.
+  BF_INLINE void await_drained() {
+    for (int j = 0; j < BUFFERS; j++, advance()) await_at_most(empty(), phase ^ 1);
+  }
   BF_INLINE void release(bool is_first_lane) const {
     asm volatile(BF_IF("%1", "mbarrier.arrive.shared::cta.b64 _, [%0];")::"r"(empty()), "r"((u32)is_first_lane)
                  : "memory");

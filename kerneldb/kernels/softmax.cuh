@@ -1,15 +1,13 @@
 // The running softmax of attention, on accumulators. A thread holds parts of two rows: lane / 4, and that + 8.
 
+constexpr float BF_LOWEST = -0x1.fffffep127f;
 BF_INLINE float bf_minus_infinity() { return __uint_as_float(0xff800000); }
 
 struct bf_softmax {
-  float sharpness;  // what scores are multiplied by, times log2(e); positive
-  float peak[2] = {bf_minus_infinity(), bf_minus_infinity()};
-  float total[2] = {};   // of this thread's weights, until gather_totals
-  float shrink[2] = {};  // by how much the last step lowered the weights before it
-
-  // What scores are measured from. Until a row has a finite score, there is nothing to subtract.
-  BF_INLINE static float origin(float peak) { return peak == bf_minus_infinity() ? 0 : peak; }
+  float sharpness;                         // what scores are multiplied by, times log2(e); positive
+  float peak[2] = {BF_LOWEST, BF_LOWEST};  // finite, so that a score of minus infinity weighs 0 and not NaN
+  float total[2] = {};                     // of this thread's weights, until gather_totals
+  float shrink[2] = {};                    // by how much the last step lowered the weights before it
 
   // It subtracts first: one fused multiply-add would leave a rounding error as large as 1 in a score of 1e7.
   BF_INLINE float weight(float score, float from) const {
@@ -28,14 +26,13 @@ struct bf_softmax {
       for (int j = 0; j < BLOCKS; j++) top = fmaxf(top, fmaxf(scores[j][2 * r], scores[j][2 * r + 1]));
       top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
       top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
-      float from = origin(top);
-      shrink[r] = weight(peak[r], from);
+      shrink[r] = weight(peak[r], top);
       peak[r] = top;
       total[r] *= shrink[r];
 #pragma unroll
       for (int n = 0; n < 2 * BLOCKS; n++) {
         float &score = scores[n / 2][2 * r + n % 2];
-        total[r] += score = weight(score, from);
+        total[r] += score = weight(score, top);
       }
     }
   }

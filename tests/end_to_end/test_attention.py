@@ -105,3 +105,13 @@ def test_a_long_cache_is_read_up_to_the_position(precision, tmp_path):
             compare(session.run(inputs)[0], reference(step(position)[0], inputs | past)[0], TOLERANCE[precision])
             for name in "kv":
                 cache[name][:, :, position] = inputs[name][:, :, 0]
+
+
+@pytest.mark.parametrize("keys", [40, 600])
+def test_a_row_with_every_key_masked_is_nan_or_uniform_as_the_graph_says(keys):
+    g = Builder()
+    q, k, v = g.input([1, 1, 3, 16]), g.input([1, 1, keys, 16]), g.input([1, 1, keys, 16])
+    mask = g.feed(np.array([[0], [-np.inf], [np.finfo(np.float32).min]], np.float32))
+    rows = check(g.model(attend(g, q, k, v, lambda scores: g.op("Add", scores, mask))), g.inputs).outputs[0][0, 0]
+    assert np.isnan(rows[1]).all()
+    np.testing.assert_allclose(rows[2], g.inputs[v][0, 0].mean(axis=0), atol=1e-5)
