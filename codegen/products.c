@@ -111,6 +111,19 @@ static void write_cache_and_split(bf_writer *w) {
   bf_close(w, ";");
 }
 
+// A cache's position is loaded once, and not before every copy. No task writes an input, so this needs no wait.
+static void write_fixed_inputs(bf_writer *w) {
+  bf_exprs loads = {0};
+  bf_op_loads(w->plan, w->op, &loads);
+  for (size_t j = 0; j < loads.count; j++) {
+    bf_expr load = loads.items[j];
+    if (load->vars || load->depth > 1 || bf_buffer_find(w->plan, load->node)->place != BF_IN_INPUT) continue;
+    load = bf_lower(w, load, NULL);
+    bf_compute(w, &load, 1);
+  }
+  BF_RELEASE(loads);
+}
+
 void bf_write_attention(bf_writer *writer) {
   bf_writer *w = writer;
   const bf_op *op = w->op;
@@ -121,6 +134,7 @@ void bf_write_attention(bf_writer *writer) {
           ", %" PRId64 ", /* pipeline */ %d, %d, /* vector */ %d, /* splits */ %d, %s> kernel;",
           bf_math_type(op->math), op->rows, op->columns, op->depth, op->keys, k->rows, k->columns, k->step, k->stages,
           k->vector, op->splits, bf_mask_arguments(w));
+  write_fixed_inputs(w);
   int64_t mma_depth = 2L * bf_chunk_elements(w->op);
   bf_write_streamed(w, &(bf_matrix){"q", &op->a, BF_VAR_ROW, BF_VAR_DEPTH, op->rows, k->rows, mma_depth});
   bf_write_streamed(w, &(bf_matrix){"k", &op->b, BF_VAR_KEY, BF_VAR_DEPTH, op->keys, k->step, mma_depth});

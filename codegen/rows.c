@@ -154,7 +154,11 @@ static void write_row_loop(bf_writer *w, const char *type) {
     bf_line(w, "weights%zu.prefetch(down + %" PRId64 ", min(rows, down + %" PRId64 "));", j, rows_ahead(op),
             rows_ahead(op) + at_once);
   }
-  // Groups past the end repeat the last row, since the block's barriers need them.
+  // A warp past the end rests. Any other group repeats the last row, since shuffles or barriers need its threads.
+  if (ragged && kernel->group == 32 && !op->across) {
+    bf_line(w, "if (down + group.row >= rows) break;");
+    ragged = false;
+  }
   if (ragged) bf_line(w, "const bool exists = down + group.row < rows;");
   bf_line(w, "const %s near = %sdown + group.row%s, row = first_row + near;", type, ragged ? "exists ? " : "",
           ragged ? " : rows - 1" : "");

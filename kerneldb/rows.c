@@ -10,6 +10,7 @@ enum {
   COLUMN_TURNS_IN_FLIGHT = 2,
   MAX_HELD_BYTES = 128 * 1024,
   MIN_HOLDING_GROUP = 8,
+  WARP = 32,
   FINE_SHARES = 16
 };
 
@@ -129,6 +130,8 @@ static void add_candidate(const bf_plan *plan, const bf_op *op, const profile *p
   int64_t held = k.rows * bf_weight_row_bytes(op, op->weights.count);
   int64_t room = bf_min(MAX_HELD_BYTES, plan->target->shared_kib * 1024L - bf_local_offset(op, &k, op->locals.count));
   k.holds_weights = held > 0 && held <= room && k.group >= MIN_HOLDING_GROUP;
+  // Streamed weights want a warp or more on each row: few rows are then open at once, and L2 holds those ahead.
+  if (held > 0 && !k.holds_weights && k.group < WARP && p->row_terms >= WARP * p->term_width) return;
   k.shared_bytes = bf_local_offset(op, &k, op->locals.count);
   k.task_us = task_us(plan, op, p, &k);
   BF_PUSH(*out, k);

@@ -8,6 +8,8 @@ typedef struct verdict {
   bool read_whole;  // by such a product
   bool read_wide;   // by something else
   bool decides;     // by something that makes integers or bools of it, such as ArgMax
+  bool multiplied;  // by tensor cores, which copy it as their own type
+  bf_dtype exact;   // a 16-bit type that holds all its values as they are; BF_F32 if none does
 } verdict;
 
 void bf_op_factors(bf_op *op, bf_exprs *out) {
@@ -43,12 +45,14 @@ static void judge_reads(bf_plan *plan, bf_op *op, verdict *verdicts) {
   bf_exprs factors = {0};
   bf_op_loads(plan, op, &loads);
   bf_op_factors(op, &factors);
+  for (size_t j = 0; j < op->locals.count; j++) BF_PUSH(factors, op->locals.items[j].value);  // if it is a plain copy
   for (size_t j = 0; j < loads.count; j++) {
     bf_expr load = loads.items[j];
     verdict *v = &verdicts[load->node->id];
     bool operand = load == bf_operand_load(op->a.value) || load == bf_operand_load(op->b.value) ||
                    load == bf_operand_load(op->v.value);
     bf_dtype dtype = bf_exprs_have(&factors, load) ? bf_narrow_dtype(plan) : BF_F32;
+    v->multiplied |= operand;
     if (operand) dtype = bf_math_dtype(op->math);
     v->read_wide |= dtype == BF_F32;
     v->decides |= dtype == BF_F32 && stores_discrete(op);
@@ -60,11 +64,22 @@ static void judge_reads(bf_plan *plan, bf_op *op, verdict *verdicts) {
   BF_RELEASE(factors);
 }
 
+// A 16-bit model widens its values before a norm. They lose nothing by being stored narrow.
+static void judge_writes(const bf_op *op, verdict *verdicts) {
+  for (size_t j = 0; j < op->stores.count; j++) {
+    bf_expr value = op->stores.items[j].value;
+    bf_dtype rounded = value->op == BF_CAST && value->type == BF_F32 ? (bf_dtype)value->value.i : BF_F32;
+    verdict *v = &verdicts[op->stores.items[j].node->id];
+    v->exact = !v->exact || v->exact == rounded ? rounded : BF_F32;
+  }
+}
+
 bf_status bf_narrow_pass(bf_plan *plan) {
   verdict *verdicts = bf_alloc(plan->graph->nodes.count, sizeof *verdicts);
   for (size_t j = 0; j < plan->ops.count; j++) {
     bf_op *op = plan->ops.items[j];
     judge_reads(plan, op, verdicts);
+    judge_writes(op, verdicts);
     for (size_t k = 0; k < op->locals.count; k++) {
       bf_local *local = &op->locals.items[k];
       if (local->dtype == BF_F32) local->dtype = bf_narrow_dtype(plan);
@@ -77,6 +92,7 @@ bf_status bf_narrow_pass(bf_plan *plan) {
       continue;
     if (buffer->node->kind == BF_NODE_CALL) continue;  // its kernel stores float32
     if (v->wanted && !v->decides && (v->read_whole || !v->read_wide)) buffer->dtype = v->wanted;
+    if (!v->wanted && !v->multiplied && v->exact && buffer->place == BF_IN_ARENA) buffer->dtype = v->exact;
   }
   free(verdicts);
   return BF_OK;

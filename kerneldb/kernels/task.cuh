@@ -105,7 +105,8 @@ struct bf_task {
     }
   }
 
-  // Every body calls this once, on all threads, before it touches anything but weights. A thread polls each counter.
+  // Every body calls this once, on all threads, before it touches anything but weights and inputs. A thread polls each
+  // counter.
   BF_INLINE void wait() const {
     if (!WAITS || header().wait_count == 0) return;
     u32 first = BF_HEADER_WORDS + header().pointer_count;

@@ -44,8 +44,10 @@ class Figure:
 
 
 def compile_only(case: Case, folder: Path, level: str = "2") -> tuple[Report, Cost]:
-    options = {"precision": "fp16", "target": "h100", "level": level, "emit": folder, "no_cache": True}
-    return timed(compile_model, case.model, folder / "model.bfm", **options)
+    artifact = folder / "model.bfm"
+    return timed(
+        compile_model, case.model, artifact, precision="fp16", target="h100", level=level, emit=folder, no_cache=True
+    )
 
 
 def emulate(case: Case, level: str = "2") -> Figures:

@@ -82,7 +82,7 @@ def test_many_keys_are_split_with_no_more_stages(precision):
 
 @pytest.mark.parametrize("precision", ["model", "fp16"])
 def test_a_long_cache_is_read_up_to_the_position(precision, tmp_path):
-    capacity, steps = 1030, 4
+    capacity, steps = 1130, 4
 
     def step(past):
         g = Builder()
@@ -98,7 +98,7 @@ def test_a_long_cache_is_read_up_to_the_position(precision, tmp_path):
     rng = np.random.default_rng(1)
     cache = {name: np.zeros([1, 2, capacity, 16], np.float32) for name in "kv"}
     with Session(artifact, default_device(), check=True) as session:
-        for position in [*range(steps), 300, 1029]:  # the rows that are skipped over hold zeros
+        for position in [*range(steps), 300, 1129]:  # the rows that are skipped over hold zeros
             inputs = {name: rng.standard_normal([1, 2, 1, 16]).astype(np.float32) for name in "qkv"}
             inputs["position_ids"] = np.full([1, 1], position)
             past = {f"past_{name}": cache[name][:, :, :position] for name in "kv"}
@@ -107,7 +107,7 @@ def test_a_long_cache_is_read_up_to_the_position(precision, tmp_path):
                 cache[name][:, :, position] = inputs[name][:, :, 0]
 
 
-@pytest.mark.parametrize("keys", [40, 600])
+@pytest.mark.parametrize("keys", [40, 1200])
 def test_a_row_with_every_key_masked_is_nan_or_uniform_as_the_graph_says(keys):
     g = Builder()
     q, k, v = g.input([1, 1, 3, 16]), g.input([1, 1, keys, 16]), g.input([1, 1, keys, 16])
