@@ -7,7 +7,7 @@
 #include "passes/passes.h"
 #include "passes/strides.h"
 
-enum { MIN_SHARED_TERMS = 32, MANY_ROWS = 32768, WISH_MULTIPLE = 8 };
+enum { MIN_SHARED_TERMS = 32, MANY_ROWS = 32768, ROWS_PER_TERM = 64, WISH_MULTIPLE = 8 };
 
 typedef struct layouter {
   bf_plan *plan;
@@ -104,7 +104,8 @@ static bool shares_reductions(const bf_plan *plan, const bf_op *op, const bf_exp
     bf_expr sum = all->items[j];
     if (sum->op != BF_REDUCE || sum->args[0]->max + 1 < MIN_SHARED_TERMS) continue;
     bf_expr load = bf_main_load_in(plan, sum->args[1], sum->args[0]->vars);
-    if (bf_shape_count(&op->space) < MANY_ROWS || !load || bf_load_step(plan, load, (int)sum->args[0]->value.i) == 1) {
+    bool few_rows = bf_shape_count(&op->space) < bf_min(MANY_ROWS, ROWS_PER_TERM * (sum->args[0]->max + 1));
+    if (few_rows || !load || bf_load_step(plan, load, (int)sum->args[0]->value.i) == 1) {
       return true;
     }
   }

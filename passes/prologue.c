@@ -204,11 +204,11 @@ static void pull_into_rows(bf_plan *plan, bf_op *op) {
     bf_expr sum = all.items[j];
     if (sum->op == BF_REDUCE) note_split_product(plan, op, sum->args[1]);
     if (sum->op != BF_REDUCE || sum->args[1]->op != BF_MUL) continue;
-    int64_t reads = bf_axes_extent(&op->space, sum->vars) / MIN_LOCAL_REUSE;
+
     for (int side = 0; side < 2; side++) {
       bf_expr load = sum->args[1]->args[side];
       if (load->op != BF_LOAD || load->node->is_constant || bf_cache_of(plan, load->node)) continue;
-      if (bf_ceil_div(bf_shape_count(&load->node->shape), sum->args[0]->max + 1) <= reads) {
+      if (bf_axes_extent(&op->space, sum->vars & ~load->vars) >= MIN_LOCAL_REUSE) {
         add_local(&p, load);
       } else if (bf_is_constant_expr(sum->args[1]->args[1 - side])) {
         bf_note_unfused_norm(plan, op, load, "the product has too few columns to pay for repeating the norm");

@@ -67,3 +67,13 @@ def test_weights_are_loaded_anew_when_a_block_takes_several_lists():
     for _ in range(3):
         x = g.op("Tanh", g.op("MatMul", x, weights))
     check(g.model(x), g.inputs, veus=300)
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("window", [5, 7])
+def test_a_wide_depthwise_window_reads_whole_sectors(window):
+    g = Builder()
+    x = g.op("Conv", g.input([1, 8, 12, 12]), g.weight([64, 8, 1, 1]))
+    y = g.op("Conv", x, g.weight([64, 1, window, window]), group=64, pads=[window // 2] * 4)
+    counts = check(g.model(g.op("ReduceMean", y, [2, 3]), g.op("ReduceMax", y, [2])), g.inputs).ran["counters"]
+    assert 32 * counts["global_sectors"] < 1.1 * (counts["global_read_bytes"] + counts["global_write_bytes"])
