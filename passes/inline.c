@@ -294,9 +294,10 @@ bf_status bf_inline_pass(bf_plan *plan) {
     facts->inlined = should_inline(&in, node);
     if (!facts->inlined) make_root(&in, node);
     for (size_t j = 0; facts->inlined && j < facts->uses.count; j++) unfold_use(&in, node, facts->uses.items[j]);
-    BF_RELEASE(facts->uses);
   }
   finish_roots(&in);
+  // A node that has had its turn may gain uses again: the loads in another's index, which it has served already.
+  for (size_t id = 0; id < count; id++) BF_RELEASE(in.nodes[id].uses);
   free(in.nodes);
   BF_RELEASE(in.roots);
   bf_table_free(&in.call_weights);
