@@ -61,23 +61,24 @@ using bf_weights = bf_global<T, true>;
 #define BF_IF(operand, instruction) "{ .reg .pred p; setp.ne.u32 p, " operand ", 0; @p " instruction " }"
 
 // Defines name(bits, address), and name(bits, address, wanted), which leaves `bits` as they are if not wanted.
-#define BF_LOAD(name, qualifier, word, instruction, wanted_at, ...)                                              \
-  BF_INLINE void name(word &bits, u64 address) { asm qualifier(instruction : __VA_ARGS__("=") : "l"(address)); } \
-  BF_INLINE void name(word &bits, u64 address, bool wanted) {                                                    \
-    asm qualifier(BF_IF(wanted_at, instruction) : __VA_ARGS__("+") : "l"(address), "r"((u32)wanted));            \
+// Even a load of weights is volatile: the compiler moves plain asm out from under the `if` that keeps it in bounds.
+#define BF_LOAD(name, word, instruction, wanted_at, ...)                                                        \
+  BF_INLINE void name(word &bits, u64 address) { asm volatile(instruction : __VA_ARGS__("=") : "l"(address)); } \
+  BF_INLINE void name(word &bits, u64 address, bool wanted) {                                                   \
+    asm volatile(BF_IF(wanted_at, instruction) : __VA_ARGS__("+") : "l"(address), "r"((u32)wanted));            \
   }
 #define BF_H1(mode) mode "h"(bits)
 #define BF_R1(mode) mode "r"(bits)
 #define BF_R2(mode) mode "r"(bits.x), mode "r"(bits.y)
 #define BF_R4(mode) BF_R2(mode), mode "r"(bits.z), mode "r"(bits.w)
-#define BF_LOADS(name, qualifier, space)                                              \
-  BF_LOAD(name##_byte, qualifier, u16, "ld." space ".u8 %0, [%1];", "%2", BF_H1)      \
-  BF_LOAD(name, qualifier, u16, "ld." space ".u16 %0, [%1];", "%2", BF_H1)            \
-  BF_LOAD(name, qualifier, u32, "ld." space ".u32 %0, [%1];", "%2", BF_R1)            \
-  BF_LOAD(name, qualifier, uint2, "ld." space ".v2.u32 {%0, %1}, [%2];", "%3", BF_R2) \
-  BF_LOAD(name, qualifier, uint4, "ld." space ".v4.u32 {%0, %1, %2, %3}, [%4];", "%5", BF_R4)
-BF_LOADS(bf_read, volatile, "global")
-BF_LOADS(bf_read_constant, , "global.nc")
+#define BF_LOADS(name, space)                                              \
+  BF_LOAD(name##_byte, u16, "ld." space ".u8 %0, [%1];", "%2", BF_H1)      \
+  BF_LOAD(name, u16, "ld." space ".u16 %0, [%1];", "%2", BF_H1)            \
+  BF_LOAD(name, u32, "ld." space ".u32 %0, [%1];", "%2", BF_R1)            \
+  BF_LOAD(name, uint2, "ld." space ".v2.u32 {%0, %1}, [%2];", "%3", BF_R2) \
+  BF_LOAD(name, uint4, "ld." space ".v4.u32 {%0, %1, %2, %3}, [%4];", "%5", BF_R4)
+BF_LOADS(bf_read, "global")
+BF_LOADS(bf_read_constant, "global.nc")
 
 template <int N, class T, bool CONSTANT, class... Wanted>
 BF_INLINE bf_vector<T, N> bf_load(bf_global<T, CONSTANT> from, Wanted... wanted) {

@@ -51,3 +51,13 @@ def test_a_tensor_that_argmax_reads_is_not_narrowed_for_a_product():
     g = Builder()
     x = g.op("Abs", g.feed(np.tile(1 + np.arange(16, dtype=np.float32) / 4096, [8, 1])))
     check(g.model(g.op("MatMul", x, g.weight([16, 8])), g.op("ArgMax", x, axis=1)), g.inputs, precision="bf16")
+
+
+def test_a_bias_is_not_read_past_its_end_by_a_tile_wider_than_the_product():
+    g = Builder()
+    x = g.op("Relu", g.op("Conv", g.input([1, 8, 32, 32]), g.weight([32, 8, 1, 1])))
+    x = g.op("Conv", x, g.weight([32, 1, 5, 5]), group=32, pads=[2, 2, 2, 2])
+    y = g.op("Conv", x, g.weight([32, 32, 1, 1]), g.weight([32]))
+    y = g.op("Conv", g.op("Relu", y), g.weight([64, 32, 3, 3]), g.weight([64]))  # this bias lies right after that one
+    result = check(g.model(y), g.inputs, precision="fp16", veus=11)
+    assert result.compiled["kernels"][1]["rkernel"] == "gemm_f16_96x64"
