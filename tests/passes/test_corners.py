@@ -1,5 +1,8 @@
 """Small models at the places where two passes meet."""
 
+import re
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -53,11 +56,12 @@ def test_a_tensor_that_argmax_reads_is_not_narrowed_for_a_product():
     check(g.model(g.op("MatMul", x, g.weight([16, 8])), g.op("ArgMax", x, axis=1)), g.inputs, precision="bf16")
 
 
-def test_a_bias_is_not_read_past_its_end_by_a_tile_wider_than_the_product():
+def test_no_load_is_free_to_leave_its_bounds_test(tmp_path):
+    """NVRTC hoists plain asm only in very large kernels, such as NASNet's. So this reads the source, macros expanded."""
     g = Builder()
-    x = g.op("Relu", g.op("Conv", g.input([1, 8, 32, 32]), g.weight([32, 8, 1, 1])))
-    x = g.op("Conv", x, g.weight([32, 1, 5, 5]), group=32, pads=[2, 2, 2, 2])
-    y = g.op("Conv", x, g.weight([32, 32, 1, 1]), g.weight([32]))
-    y = g.op("Conv", g.op("Relu", y), g.weight([64, 32, 3, 3]), g.weight([64]))  # this bias lies right after that one
-    result = check(g.model(y), g.inputs, precision="fp16", veus=11)
-    assert result.compiled["kernels"][1]["rkernel"] == "gemm_f16_96x64"
+    model = g.model(g.op("Add", g.op("MatMul", g.input([16, 16]), g.weight([16, 16])), g.weight([16])))
+    compile_model(save(model, tmp_path), tmp_path / "model.bfm", emit=tmp_path)
+    source = subprocess.check_output(["cc", "-E", "-P", "-x", "c", tmp_path / "model.cu"], text=True)
+    loads = re.findall(r"\basm\s*(volatile)?\s*\(((?:\s*\"[^\"]*\")+)", source)
+    qualifiers = [qualifier for qualifier, text in loads if re.search(r"\bld\.", text)]
+    assert set(qualifiers) == {"volatile"}
