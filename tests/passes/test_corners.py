@@ -57,7 +57,7 @@ def test_a_tensor_that_argmax_reads_is_not_narrowed_for_a_product():
 
 
 def test_no_load_is_free_to_leave_its_bounds_test(tmp_path):
-    """NVRTC hoists plain asm only in very large kernels, such as NASNet's. So this reads the source, macros expanded."""
+    """NVRTC has hoisted plain asm only in a kernel as large as NASNet's, so this reads the source."""
     g = Builder()
     model = g.model(g.op("Add", g.op("MatMul", g.input([16, 16]), g.weight([16, 16])), g.weight([16])))
     compile_model(save(model, tmp_path), tmp_path / "model.bfm", emit=tmp_path)
